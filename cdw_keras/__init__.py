@@ -1,0 +1,29 @@
+"""Find waste fragments in images and name their material."""
+
+from __future__ import annotations
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from cdw_keras.errors import UserError
+
+if TYPE_CHECKING:
+    from cdw_keras.runtime.pipeline import Model
+
+__version__ = "0.1.0"
+__all__ = ["UserError", "load"]
+
+
+def load(
+    model: str | PathLike[str], threads: int | None = None, weights: str | None = None
+) -> Model:
+    """Open a model on the TFLite path, without importing TensorFlow.
+
+    Args:
+        model: A run folder, an exported folder or a bundled name such as "belt".
+        threads: Threads for the networks. Defaults to the usable cores, four at most.
+        weights: "int8", "float16" or "float32". Defaults to the one that the export chose.
+    """
+    from cdw_keras.runtime.lite import load_lite  # Deferred, so that `--help` answers at once.
+
+    return load_lite(model, threads, weights)

@@ -1,0 +1,82 @@
+"""MobileNetV4-Conv-Small (Qin et al., 2024). Plain convolutions and ReLU suit int8."""
+
+import keras
+from keras import KerasTensor, layers
+
+from cdw_keras.models.blocks import Shape, classification_head, conv_bn, normalise
+from cdw_keras.models.weights import Weights, load_weights, read_weights
+
+REPOSITORY = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+
+# Filters of the two plain stages: a 3×3 convolution of stride 2, then a 1×1.
+_PLAIN = ((32, 32), (96, 64))
+# Inverted bottlenecks: filters, then each block's (first kernel, middle kernel, expansion).
+# A kernel of 0 leaves that depthwise convolution out. The first block has stride 2.
+_INVERTED = (
+    (96, ((5, 5, 3), (0, 3, 2), (0, 3, 2), (0, 3, 2), (0, 3, 2), (3, 0, 4))),
+    (128, ((3, 3, 6), (5, 5, 4), (0, 5, 4), (0, 5, 3), (0, 3, 4), (0, 3, 4))),
+)
+
+
+def build_mobilenet_v4(
+    input_shape: Shape = (224, 224, 3),
+    num_classes: int = 5,
+    weights: Weights = None,
+    short: bool = False,
+) -> keras.Model:
+    """Build MobileNetV4-Conv-Small.
+
+    Args:
+        input_shape: Height, width and channels.
+        num_classes: The number of logits.
+        weights: None, "imagenet" or a safetensors file with timm's names.
+        short: Stop at stride 16. The later stages hold nine tenths of the weights and add
+            nothing on small crops, where texture and colour name the material.
+    """
+    names: dict[str, tuple[str, str]] = {"stem": ("conv_stem", "bn1")}
+    pixels = keras.Input(input_shape, name="pixels")
+    x = conv_bn(normalise(pixels), 32, 3, "stem", stride=2)
+    for stage, widths in enumerate(_PLAIN):
+        for index, width in enumerate(widths):
+            name, source = f"stage{stage}_{index}", f"blocks.{stage}.{index}"
+            names[name] = (f"{source}.conv", f"{source}.bn1")
+            x = conv_bn(x, width, 1 if index else 3, name, stride=1 if index else 2)
+    for stage, (width, blocks) in enumerate(_INVERTED[: 1 if short else 2], start=2):
+        for index, block in enumerate(blocks):
+            x = _inverted_bottleneck(x, width, block, stage, index, names)
+    if short:
+        x = layers.GlobalAveragePooling2D(name="pool")(x)
+    else:
+        x = conv_bn(x, 960, 1, "stage4_0")
+        x = layers.GlobalAveragePooling2D(keepdims=True, name="pool")(x)
+        x = layers.Flatten(name="features")(conv_bn(x, 1280, 1, "head"))
+        names["stage4_0"] = ("blocks.4.0.conv", "blocks.4.0.bn1")
+        names["head"] = ("conv_head", "norm_head")
+        names["logits"] = ("classifier", "")
+    model = keras.Model(pixels, classification_head(x, num_classes), name="mobilenet_v4")
+    if weights is not None:
+        load_weights(model, read_weights(weights, REPOSITORY), names)
+    return model
+
+
+def _inverted_bottleneck(
+    inputs: KerasTensor,
+    width: int,
+    block: tuple[int, int, int],
+    stage: int,
+    index: int,
+    names: dict[str, tuple[str, str]],
+) -> KerasTensor:
+    first_kernel, middle_kernel, expansion = block
+    x = inputs
+    for part, filters, kernel, stride, relu in (
+        ("dw_start", None, first_kernel, 1, False),
+        ("pw_exp", inputs.shape[-1] * expansion, 1, 1, True),
+        ("dw_mid", None, middle_kernel, 1 if index else 2, True),
+        ("pw_proj", width, 1, 1, False),
+    ):
+        if kernel:
+            name, source = f"stage{stage}_{index}_{part}", f"blocks.{stage}.{index}.{part}"
+            names[name] = (f"{source}.conv", f"{source}.bn")
+            x = conv_bn(x, filters, kernel, name, stride, relu)
+    return layers.Add(name=f"stage{stage}_{index}_add")([inputs, x]) if index else x

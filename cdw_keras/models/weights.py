@@ -1,0 +1,85 @@
+"""Loading pretrained weights that are stored as safetensors with timm's names."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import keras
+import numpy as np
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from cdw_keras.errors import UserError
+
+Weights = str | os.PathLike[str] | None  # None, "imagenet" or a file
+_FILE = "model.safetensors"
+_BATCH_NORM = ("weight", "bias", "running_mean", "running_var")
+
+
+def read_weights(weights: str | os.PathLike[str], repository: str) -> dict[str, np.ndarray]:
+    """The tensors of a local file, or for "imagenet" those of a repository on huggingface.co."""
+    path = _download(repository) if weights == "imagenet" else Path(weights).expanduser()
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"The weights {path} cannot be read ({error}). Give 'imagenet', or the {_FILE} "
+            f"of huggingface.co/{repository}."
+        ) from error
+
+
+def _download(repository: str) -> Path:
+    cached = try_to_load_from_cache(repository, _FILE)
+    try:
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, _FILE))
+    except Exception as error:  # The client raises its transport's errors as they are.
+        raise UserError(
+            f"Could not download huggingface.co/{repository} ({type(error).__name__}). Go online, "
+            f"or pass its {_FILE} with `--set classifier.weights=FILE`, or start from scratch "
+            "with `--set classifier.weights=none`."
+        ) from error
+
+
+def load_weights(
+    model: keras.Model, tensors: Mapping[str, np.ndarray], names: Mapping[str, tuple[str, str]]
+) -> None:
+    """Copy tensors into a model.
+
+    `names` maps each `conv_bn` block to the source's convolution and BatchNorm. The source's
+    final layer, under the key "logits", is copied only if it has as many classes.
+    """
+    try:
+        for block, (conv, norm) in names.items():
+            if block == "logits":
+                _load_head(model.get_layer(block), tensors, conv)
+                continue
+            layer = model.get_layer(f"{block}_conv")
+            depthwise = isinstance(layer, keras.layers.DepthwiseConv2D)
+            kernel = tensors[f"{conv}.weight"].transpose(
+                (2, 3, 0, 1) if depthwise else (2, 3, 1, 0)
+            )
+            if block == "stem":
+                kernel = _fit_channels(kernel, layer.kernel.shape[2])
+            layer.set_weights([kernel])
+            model.get_layer(f"{block}_bn").set_weights(
+                [tensors[f"{norm}.{k}"] for k in _BATCH_NORM]
+            )
+    except (KeyError, ValueError) as error:
+        raise UserError(
+            f"The weights do not fit {model.name} at {block} ({error}). Give timm's {_FILE} for "
+            "this network."
+        ) from error
+
+
+def _load_head(layer: keras.layers.Dense, tensors: Mapping[str, np.ndarray], name: str) -> None:
+    kernel = tensors.get(f"{name}.weight")
+    if kernel is not None and kernel.T.shape == tuple(layer.kernel.shape):
+        layer.set_weights([kernel.T, tensors[f"{name}.bias"]])
+
+
+def _fit_channels(kernel: np.ndarray, channels: int) -> np.ndarray:
+    """Keep the stem's response: grey channels share the RGB sum, and extra ones start at zero."""
+    if channels < 3:
+        return np.repeat(kernel.sum(axis=2, keepdims=True) / channels, channels, axis=2)
+    return np.pad(kernel, ((0, 0), (0, 0), (0, channels - 3), (0, 0)))

@@ -1,0 +1,1 @@
+"""From pixels to fragments. Imports NumPy, OpenCV, Pillow and LiteRT only."""

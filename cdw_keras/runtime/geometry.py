@@ -1,0 +1,84 @@
+"""Resizing and cropping. Training calls these too, so the two cannot drift apart."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from cdw_keras.runtime.region import Box, Region, overlapping
+
+Hide = Literal["neighbours", "background"]
+
+
+def resize(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resize without aliasing: halve while the image is twice too large, then interpolate."""
+    rows, columns = pixels.shape[:2]
+    halvings = 0
+    while min(rows // height, columns // width) >> (halvings + 1):
+        halvings += 1
+    # OpenCV's area filter is fast only for a factor of exactly two, so odd factors go first.
+    for remaining in range(halvings, -1, -1):
+        size = (width << remaining, height << remaining)
+        if pixels.shape[1::-1] != size:
+            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+    return pixels
+
+
+def rescale(pixels: np.ndarray, scale: float) -> np.ndarray:
+    height, width = pixels.shape[:2]
+    return resize(pixels, max(1, round(height * scale)), max(1, round(width * scale)))
+
+
+def pad_to(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Add black below and to the right."""
+    below, right = height - pixels.shape[0], width - pixels.shape[1]
+    if not below and not right:
+        return pixels
+    return cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_CONSTANT, value=(0, 0, 0, 0))
+
+
+def input_scale(image_shape: Sequence[int], input_shape: Sequence[int]) -> float:
+    """The factor that brings an image to the segmenter's resolution.
+
+    It fits the image into one input unless that would shrink fragments by more than 30% against
+    an image of the input's shape. Such a long image keeps the input's area and is tiled.
+    """
+    down, across = input_shape[0] / image_shape[0], input_shape[1] / image_shape[1]
+    fitting, same_area = min(down, across), (down * across) ** 0.5
+    return fitting if fitting >= 0.7 * same_area else same_area
+
+
+def crops(
+    image: np.ndarray, regions: Sequence[Region], size: int, margin: float, hide: Hide
+) -> Iterator[np.ndarray]:
+    """Yield a `size` × `size` crop around each region, undistorted and black off the image.
+
+    The square's side is `margin` times the box's longer side. `hide` names what is blacked out:
+    the other regions, or everything but this one.
+    """
+    height, width = image.shape[:2]
+    squares = [_square(region.box, margin) for region in regions]
+    for index, near in enumerate(overlapping(regions, squares)):
+        left, top, right, bottom = squares[index]
+        window = x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
+        view = image[y0:y1, x0:x1]
+        if hide == "background" or len(near) > 1:
+            shown = regions[index].within(window)
+            if hide == "neighbours":
+                shown |= ~np.any([regions[other].within(window) for other in near], axis=0)
+            view = cv2.copyTo(view, shown.view(np.uint8))
+        # Resize before padding: the square around a long strip can be far larger than the image.
+        scale = size / (right - left)
+        u0, v0 = min(round((x0 - left) * scale), size - 1), min(round((y0 - top) * scale), size - 1)
+        u1, v1 = max(round((x1 - left) * scale), u0 + 1), max(round((y1 - top) * scale), v0 + 1)
+        crop = np.zeros((size, size, 3), np.uint8)
+        crop[v0:v1, u0:u1] = resize(view, v1 - v0, u1 - u0)
+        yield crop
+
+
+def _square(box: Box, margin: float) -> Box:
+    x0, y0, x1, y1 = box
+    side = max(1, round(max(x1 - x0, y1 - y0) * margin))
+    left, top = (x0 + x1 - side) // 2, (y0 + y1 - side) // 2
+    return left, top, left + side, top + side

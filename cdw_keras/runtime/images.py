@@ -1,0 +1,144 @@
+"""The one decoder, and finding image files."""
+
+import contextlib
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from cdw_keras.errors import UserError
+
+MAX_PIXELS = 120_000_000
+# Pillow warns from 89 megapixels, which some phones exceed. MAX_PIXELS is our limit.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
+_HEIC = {".heic", ".heif"}
+_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
+_ANNOTATION_SUFFIXES = {".json", ".txt", ".xml", ".csv", ".yaml"}
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+# Files that mark a folder as our own output, whose overlays and tables must not be read as data.
+_OUTPUTS = ({"run.json", "recipe.toml"}, {"fragments.csv"}, {"audit.csv", "findings.csv"})
+
+
+class ImageError(UserError):
+    """A file that cannot be used as an image. `reason` does not repeat the path."""
+
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"{path}: {reason}")
+        self.reason = reason
+
+
+@contextlib.contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Open an image by its content. Decoding errors inside the block become `ImageError`."""
+    too_large = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+    try:
+        # Given a name instead of a stream, Pillow maps a grey TIFF that EXIF turns, and garbles it.
+        with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ImageError(path, too_large)
+            yield image
+    except UserError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise ImageError(path, too_large) from error
+    except UnidentifiedImageError as error:
+        reason = "not a JPEG, PNG, WebP, TIFF or BMP image; save it as one"
+        if path.suffix.lower() in _HEIC:
+            reason = "HEIC is not read; export the photo as JPEG"
+        raise ImageError(path, reason) from error
+    except (OSError, ValueError, SyntaxError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ImageError(path, f"cannot be read ({cause}); replace it") from error
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF turn, 1 to 8, that is still to be applied. Pillow turns TIFFs by itself."""
+    value = 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation)
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Turn stored pixels to the way a viewer shows them."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return np.ascontiguousarray(pixels)
+
+
+def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+    """Decode a photo to upright uint8 RGB, height × width × 3. Transparency becomes black."""
+    with open_image(Path(path)) as image:
+        orientation = orientation_of(image)
+        if image.mode == "F":
+            raise ImageError(Path(path), "has floating-point pixels; save it with 8 or 16 bits")
+        if image.mode.startswith("I"):  # Pillow's convert() clips 16 bits instead of scaling.
+            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            black = Image.new("RGBA", image.size, "black")
+            image = Image.alpha_composite(black, image.convert("RGBA"))
+        pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return upright(pixels, orientation)
+
+
+def is_image(path: Path) -> bool:
+    """Whether a file is meant as an image: by its name, or else by its first bytes."""
+    suffix = path.suffix.lower()
+    if suffix in _SUFFIXES | _HEIC:
+        return True
+    if suffix in _ANNOTATION_SUFFIXES:
+        return False
+    try:
+        with open_image(path):
+            return True
+    except ImageError as error:
+        return not isinstance(error.__cause__, UnidentifiedImageError)
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """A sort key that puts frame2 before frame10."""
+    parts = re.split(r"(\d+)", path.as_posix())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def list_files(folder: Path) -> list[Path]:
+    """Every file below `folder` in a fixed order, without hidden files and system clutter."""
+
+    def wanted(name: str) -> bool:
+        return not name.startswith(".") and name.lower() not in _CLUTTER
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    found: list[Path] = []
+    visited: set[Path] = set()
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        real = Path(parent).resolve()
+        if real in visited or (visited and any(marks <= set(names) for marks in _OUTPUTS)):
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(filter(wanted, folders))
+        found += [Path(parent, name) for name in names if wanted(name)]
+    return sorted(found, key=natural_order)
+
+
+def find_images(inputs: Iterable[Path]) -> list[Path]:
+    """The given files and the images below the given folders, each once."""
+    found: dict[Path, Path] = {}
+    for path in inputs:
+        if not path.exists():
+            raise UserError(f"The input {path} does not exist. Give an image or a folder of them.")
+        images = [file for file in list_files(path) if is_image(file)] if path.is_dir() else [path]
+        if not images:
+            raise UserError(f"{path} holds no images. Give JPEG, PNG, WebP, TIFF or BMP files.")
+        for image in images:
+            found.setdefault(image.parent.resolve() / image.name, image)
+    return list(found.values())

@@ -1,0 +1,146 @@
+"""A set of pixels in an image, and the labelled fragment that a model returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+
+Box = tuple[int, int, int, int]
+UNKNOWN = "unknown"
+
+
+def depth_inside(patch: np.ndarray) -> np.ndarray:
+    """Each pixel's distance to the nearest pixel outside a boolean mask."""
+    framed = cv2.copyMakeBorder(patch.view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)
+    return cv2.distanceTransform(framed, cv2.DIST_L2, 5)[1:-1, 1:-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A mask kept as its tight box and the pixels inside, so that its cost follows its size."""
+
+    box: Box  # x0, y0, x1, y1; x1 and y1 are exclusive
+    patch: np.ndarray = field(repr=False)  # bool, the shape of the box
+    image_shape: tuple[int, int]  # height, width
+
+    @staticmethod
+    def of(
+        mask: np.ndarray, x: int = 0, y: int = 0, image_shape: tuple[int, int] | None = None
+    ) -> Region | None:
+        """Trim a boolean mask whose corner lies at `x`, `y`. None if it is empty."""
+        mask = np.ascontiguousarray(mask)
+        left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+        if not width:
+            return None
+        box = (x + left, y + top, x + left + width, y + top + height)
+        patch = mask[top : top + height, left : left + width].copy()
+        return Region(box, patch, image_shape or (mask.shape[0], mask.shape[1]))
+
+    @staticmethod
+    def whole(height: int, width: int) -> Region:
+        return Region((0, 0, width, height), np.ones((height, width), bool), (height, width))
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """Index an image with this to get the pixels under `patch`."""
+        x0, y0, x1, y1 = self.box
+        return slice(y0, y1), slice(x0, x1)
+
+    @cached_property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.patch))
+
+    @cached_property
+    def _moments(self) -> dict[str, float]:
+        return cv2.moments(self.patch.view(np.uint8), True)
+
+    @property
+    def orientation(self) -> float:
+        """Degrees from the x axis to the long axis, -90 to 90, clockwise on screen."""
+        m = self._moments
+        return math.degrees(math.atan2(2 * m["mu11"], m["mu20"] - m["mu02"]) / 2)
+
+    @cached_property
+    def pick_point(self) -> tuple[int, int]:
+        """Of the pixels nearly as far from the edge as any, the closest to the centre of mass."""
+        depth = depth_inside(self.patch)
+        ys, xs = np.nonzero(depth >= 0.9 * depth.max())
+        m = self._moments
+        best = np.argmin((xs - m["m10"] / m["m00"]) ** 2 + (ys - m["m01"] / m["m00"]) ** 2)
+        return self.box[0] + int(xs[best]), self.box[1] + int(ys[best])
+
+    def mask(self) -> np.ndarray:
+        """The mask at the size of the image: bool, height × width."""
+        full = np.zeros(self.image_shape, bool)
+        full[self.slices] = self.patch
+        return full
+
+    def rle(self) -> dict[str, Any]:
+        """COCO's uncompressed run-length encoding, which runs down the columns."""
+        height, width = self.image_shape
+        columns, rows = np.nonzero(np.diff(self.patch.T, axis=1, prepend=False, append=False))
+        flips = (columns + self.box[0]) * height + rows + self.box[1]
+        flips, times = np.unique(flips, return_counts=True)
+        flips = flips[(times == 1) & (flips < height * width)]  # A run may span two columns.
+        counts = np.diff(flips, prepend=0, append=height * width)
+        return {"size": [height, width], "counts": counts.tolist()}
+
+    def coco(self, image_id: int, category_id: int) -> dict[str, Any]:
+        """A COCO annotation, complete but for its own id."""
+        x0, y0, x1, y1 = self.box
+        return {
+            "image_id": image_id,
+            "category_id": category_id,
+            "bbox": [x0, y0, x1 - x0, y1 - y0],
+            "area": self.area,
+            "iscrowd": 0,
+            "segmentation": self.rle(),
+        }
+
+    def within(self, window: Box) -> np.ndarray:
+        """The part of the mask that lies in a window, at the window's size."""
+        x0, y0, x1, y1 = window
+        left, top, right, bottom = self.box
+        u0, v0, u1, v1 = max(left, x0), max(top, y0), min(right, x1), min(bottom, y1)
+        mask = np.zeros((y1 - y0, x1 - x0), bool)
+        if u0 < u1 and v0 < v1:
+            part = self.patch[v0 - top : v1 - top, u0 - left : u1 - left]
+            mask[v0 - y0 : v1 - y0, u0 - x0 : u1 - x0] = part
+        return mask
+
+
+def overlapping(regions: Sequence[Region], windows: Sequence[Box]) -> Iterator[np.ndarray]:
+    """For each window, the indices of the regions whose boxes reach into it."""
+    left, top, right, bottom = np.array([region.box for region in regions]).reshape(-1, 4).T
+    for x0, y0, x1, y1 in windows:
+        yield np.flatnonzero((left < x1) & (right > x0) & (top < y1) & (bottom > y0))
+
+
+def ious(first: Sequence[Region], second: Sequence[Region]) -> Iterator[tuple[float, int, int]]:
+    """The IoU and the two indices of every pair of regions that share a pixel."""
+    for i, near in enumerate(overlapping(second, [region.box for region in first])):
+        for j in near.tolist():
+            if shared := int(np.count_nonzero(second[j].within(first[i].box) & first[i].patch)):
+                yield shared / (first[i].area + second[j].area - shared), i, j
+
+
+@dataclass(frozen=True, eq=False)
+class Fragment(Region):
+    """One piece that a model found and named."""
+
+    label: str  # "unknown" when the model declines
+    best_label: str  # the likeliest material, even then
+    confidence: float  # the probability of `best_label`
+    objectness: float  # how sure the segmenter is of the mask; 1 for a classifier alone
+    probabilities: dict[str, float] = field(repr=False)
+
+    @property
+    def score(self) -> float:
+        """The figure that ranks fragments for COCO's average precision."""
+        return self.confidence * self.objectness

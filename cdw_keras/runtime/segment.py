@@ -1,0 +1,153 @@
+"""Run the segmenter over an image of any size and turn its logits into separate masks."""
+
+import math
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from cdw_keras.runtime.geometry import input_scale, pad_to, rescale
+from cdw_keras.runtime.region import Region
+from cdw_keras.runtime.spec import SegmenterSpec
+
+# uint8 RGB, batch × height × width × 3, to float32 logits.
+Network = Callable[[np.ndarray], np.ndarray]
+
+_CROWD = 8  # Fewer small blobs than this are debris, not a sign that the image needs zooming.
+_MAX_RESCALES = 2
+
+
+def segment(image: np.ndarray, network: Network, spec: SegmenterSpec) -> list[tuple[Region, float]]:
+    """Each fragment's mask at the image's own resolution, with its objectness."""
+    shape = (image.shape[0], image.shape[1])
+    scale = min(input_scale(shape, (spec.height, spec.width)), 4.0)
+    for attempt in range(_MAX_RESCALES + 1):
+        scaled = rescale(image, scale)
+        logits, stride = _tiled_logits(scaled, network, spec)
+        count, ids, stats, _ = cv2.connectedComponentsWithStats(
+            (logits[..., 0] > 0).view(np.uint8), connectivity=4
+        )
+        wanted = scale * _zoom(stats[1:, cv2.CC_STAT_AREA], logits, stride, spec)
+        wanted = min(wanted, max(scale, 1.0))  # Enlarging an image shows nothing new.
+        if attempt == _MAX_RESCALES or 0.8 < wanted / scale < 1.25:
+            break
+        scale = wanted
+
+    cell = (stride * shape[1] / scaled.shape[1], stride * shape[0] / scaled.shape[0])
+    min_cells = (spec.min_size / stride) ** 2
+    found = []
+    for blob in range(1, count):
+        x, y, width, height, area = stats[blob].tolist()
+        if area < min_cells:
+            continue
+        x0, y0 = max(x - 1, 0), max(y - 1, 0)
+        window = np.s_[y0 : y + height + 1, x0 : x + width + 1]
+        for piece in _part(ids[window] == blob, logits[window], min_cells):
+            foreground = logits[window][..., 0]
+            objectness = float(np.mean(np.tanh(foreground[piece] / 2)))
+            if objectness >= (spec.min_objectness or 0):
+                field = np.where(piece, foreground, -np.abs(foreground))
+                if region := _enlarge(field, x0, y0, cell, shape):
+                    found.append((region, objectness))
+    return found
+
+
+def _zoom(areas: np.ndarray, logits: np.ndarray, stride: int, spec: SegmenterSpec) -> float:
+    """The factor that brings blobs of unfamiliar size to the size seen in training, else 1."""
+    low, high = spec.size_range
+    size = _middle_size(areas) * stride
+    if size < low and len(areas) >= _CROWD:
+        return spec.typical_size / size
+    if size > high:
+        # A heap of ordinary pieces is one large blob too, but its cores are small.
+        stats = cv2.connectedComponentsWithStats((logits[..., -1] > 0).view(np.uint8))[2]
+        if _middle_size(stats[1:, cv2.CC_STAT_AREA]) * stride > high:
+            return spec.typical_size / size
+    return 1.0
+
+
+def _middle_size(areas: np.ndarray) -> float:
+    """The size of the blob that holds the median foreground cell; 0 if there is none."""
+    if not len(areas):
+        return 0.0
+    areas = np.sort(areas)
+    covered = np.cumsum(areas)
+    return math.sqrt(areas[np.searchsorted(covered, covered[-1] / 2)])
+
+
+def _tiled_logits(
+    image: np.ndarray, network: Network, spec: SegmenterSpec
+) -> tuple[np.ndarray, int]:
+    """The logits over the whole image, and the number of pixels that one logit spans."""
+    height, width = image.shape[:2]
+    rows = []
+    for top, keep_top, keep_bottom in _tiles(height, spec.height):
+        row = []
+        for left, keep_left, keep_right in _tiles(width, spec.width):
+            tile = image[top : top + spec.height, left : left + spec.width]
+            logits = network(pad_to(tile, spec.height, spec.width)[None])[0]
+            stride = spec.height // logits.shape[0]
+            row.append(
+                logits[
+                    keep_top // stride : math.ceil(keep_bottom / stride),
+                    keep_left // stride : math.ceil(keep_right / stride),
+                ]
+            )
+        rows.append(np.concatenate(row, axis=1))
+    return np.concatenate(rows), stride
+
+
+def _tiles(length: int, tile: int) -> list[tuple[int, int, int]]:
+    """Overlapping tiles along one axis: the start, and the span within the tile to keep."""
+    border = tile // 128 * 16 or tile // 32 * 4
+    step = tile - 2 * border
+    count = max(1, math.ceil((length - 2 * border) / step))
+    return [
+        (i * step, border if i else 0, tile - border if i < count - 1 else length - i * step)
+        for i in range(count)
+    ]
+
+
+def _part(blob: np.ndarray, logits: np.ndarray, min_cells: float) -> list[np.ndarray]:
+    """Part a blob into one piece for each core in it; every cell joins the nearest core."""
+    if logits.shape[-1] == 1:
+        return [blob]
+    count, cores = cv2.connectedComponents((blob & (logits[..., 1] > 0)).view(np.uint8))
+    if count <= 2:
+        return [blob]
+    kept = np.bincount(cores.ravel()) >= min_cells
+    kept[0] = False
+    if kept.sum() < 2:
+        return [blob]
+    seeds = kept[cores]
+    _, nearest = cv2.distanceTransformWithLabels(
+        (~seeds).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    owners = cores[seeds][nearest - 1]  # OpenCV numbers the seed pixels row by row, from 1.
+    return [blob & (owners == core) for core in np.flatnonzero(kept)]
+
+
+def _enlarge(
+    field: np.ndarray, x: int, y: int, cell: tuple[float, float], shape: tuple[int, int]
+) -> Region | None:
+    """Interpolate a window of logits to image pixels, which places the edge within a cell."""
+    across, down = cell
+    left, top = int(x * across), int(y * down)
+    right = min(math.ceil((x + field.shape[1]) * across), shape[1])
+    bottom = min(math.ceil((y + field.shape[0]) * down), shape[0])
+    if right <= left or bottom <= top:
+        return None
+    to_cells = np.array(
+        [
+            [1 / across, 0, (left + 0.5) / across - 0.5 - x],
+            [0, 1 / down, (top + 0.5) / down - 0.5 - y],
+        ]
+    )
+    enlarged = cv2.warpAffine(
+        field,
+        to_cells,
+        (right - left, bottom - top),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return Region.of(enlarged > 0, left, top, shape)

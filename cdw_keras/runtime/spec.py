@@ -1,0 +1,125 @@
+"""`model.json`: everything about an exported model but its weights."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from cdw_keras.errors import UserError
+from cdw_keras.files import read_versioned, write_json
+from cdw_keras.runtime.geometry import Hide
+
+FORMAT_VERSION = 1
+SPEC_FILE = "model.json"
+EXPORT_FOLDER = "export"
+LITE_FORMATS = ("int8", "float16", "float32")  # in order of preference
+BUNDLED = Path(__file__).parent.parent / "pretrained"
+REMEDY = "Copy the folder again, or rebuild it with `python -m cdw_keras.export`."
+
+
+@dataclass(frozen=True)
+class SegmenterSpec:
+    """Lengths are in pixels of the network's input; a size is the square root of an area."""
+
+    height: int
+    width: int
+    min_size: float  # smaller blobs are dropped
+    typical_size: float  # the median training fragment
+    size_range: tuple[float, float]  # the sizes that training covered well
+    min_objectness: float | None  # None keeps every blob; the export chooses a value
+
+    def __post_init__(self) -> None:
+        low, high = self.size_range
+        object.__setattr__(self, "size_range", (low, high))
+        if not (min(self.height, self.width) >= 16 and 0 < low <= self.typical_size <= high):
+            raise ValueError("the segmenter's sizes are out of range")
+        if not (self.min_size >= 0 and 0 <= (self.min_objectness or 0) <= 1):
+            raise ValueError("the segmenter's thresholds are out of range")
+
+
+@dataclass(frozen=True)
+class ClassifierSpec:
+    size: int
+    margin: float
+    hide: Hide
+    min_confidence: float  # below this the label is "unknown"
+
+    def __post_init__(self) -> None:
+        if not (self.size > 0 and self.margin > 0 and 0 <= self.min_confidence <= 1):
+            raise ValueError("the classifier's settings are out of range")
+        if self.hide not in get_args(Hide):
+            raise ValueError(f"hide is {self.hide!r}")
+
+
+@dataclass(frozen=True)
+class Spec:
+    labels: list[str]
+    classifier: ClassifierSpec
+    segmenter: SegmenterSpec | None  # None for a classifier alone
+    default_weights: str = "int8"
+    sha256: dict[str, str] = field(default_factory=dict)  # by TFLite file name
+    provenance: dict[str, Any] = field(default_factory=dict)
+    licence: str = ""
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, int, int]]:
+        """Each stage's input without the batch axis, in the order that they run."""
+        shapes = {"classifier": (self.classifier.size, self.classifier.size, 3)}
+        if self.segmenter:
+            return {"segmenter": (self.segmenter.height, self.segmenter.width, 3), **shapes}
+        return shapes
+
+    @property
+    def lite_formats(self) -> list[str]:
+        return [name for name in LITE_FORMATS if lite_name("classifier", name) in self.sha256]
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / SPEC_FILE, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @staticmethod
+    def from_dict(content: dict[str, Any]) -> Spec:
+        labels, segmenter = content["labels"], content["segmenter"]
+        if not (isinstance(labels, list) and labels and all(isinstance(x, str) for x in labels)):
+            raise ValueError("labels is not a list of names")
+        if not all(isinstance(content.get(key), dict) for key in ("sha256", "provenance")):
+            raise ValueError("sha256 and provenance must be objects")
+        stages: dict[str, Any] = {
+            "classifier": ClassifierSpec(**content["classifier"]),
+            "segmenter": SegmenterSpec(**segmenter) if segmenter else None,
+        }
+        return Spec(**content | stages)
+
+    @staticmethod
+    def read(folder: Path) -> Spec:
+        content = read_versioned(folder / SPEC_FILE, FORMAT_VERSION, REMEDY)
+        try:
+            return Spec.from_dict(content)
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{folder / SPEC_FILE} is damaged ({error!r}). {REMEDY}") from error
+
+
+def lite_name(stage: str, weights: str) -> str:
+    return f"{stage}-{weights}.tflite"
+
+
+def find_export(model: str | os.PathLike[str]) -> Path:
+    """The exported folder that a run folder, an exported folder or a bundled name stands for."""
+    path = Path(model).expanduser()
+    for folder in (path, path / EXPORT_FOLDER):
+        if (folder / SPEC_FILE).is_file():
+            return folder
+    if (path / "run.json").is_file():
+        raise UserError(
+            f"{path} has no exported model yet. Finish the run with "
+            f"`python -m cdw_keras.train --resume`, or `python -m cdw_keras.export`."
+        )
+    bundled = sorted(spec.parent.name for spec in BUNDLED.glob(f"*/{SPEC_FILE}"))
+    if os.fspath(model) in bundled:
+        return BUNDLED / model
+    problem = f"holds no {SPEC_FILE}" if path.exists() else "does not exist"
+    raise UserError(
+        f"The model {path} {problem}. Give a run folder, an exported folder or a bundled name "
+        f"({', '.join(bundled)})."
+    )
