@@ -1,0 +1,38 @@
+"""The `check` command."""
+
+from pathlib import Path
+
+from cdw_keras import cli
+from cdw_keras.files import claim_outputs
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = cli.parser_for("check")
+    parser.add_argument("--data", metavar="PATH", required=True, help=cli.DATA_HELP)
+    parser.add_argument("--out", metavar="DIR", required=True, type=Path, help="the results folder")
+    parser.add_argument("--seed", metavar="N", type=int, default=0, help="seed of the split")
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="change split.val, split.test or split.weights",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
+    args = parser.parse_args(argv)
+
+    from cdw_keras.data.checking import OUTPUTS, check_dataset
+    from cdw_keras.data.readers import read_dataset
+    from cdw_keras.training.recipe import Recipe, parse_settings
+
+    recipe = Recipe().replace({"seed": args.seed} | parse_settings(args.set))
+    dataset = read_dataset(args.data)
+    claim_outputs(args.out, OUTPUTS, args.overwrite)
+    split = recipe.split
+    check_dataset(dataset, split.val, split.test, recipe.seed, split.weights).write(args.out)
+    print(f"Wrote {', '.join(OUTPUTS)} to {args.out}")
+    return 0
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,105 @@
+"""The whole check: audit, group look-alikes, split, and write the results."""
+
+import logging
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from cdw_keras.data.audit import clean
+from cdw_keras.data.dataset import SPLITS, Dataset, Finding
+from cdw_keras.data.lookalikes import find_leaks, find_links, group_samples, near_duplicates
+from cdw_keras.data.splits import SPLITS_FILE, assign_splits, write_splits
+from cdw_keras.files import write_csv
+from cdw_keras.reports.data_card import CARD_FILE, write_data_card
+
+OUTPUTS = ("audit.csv", "findings.csv", SPLITS_FILE, CARD_FILE)
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checked:
+    dataset: Dataset  # cleaned, grouped and split
+    leaks: dict[str, str]  # a held-out image's name to that of a look-alike in an earlier split
+    split_method: str
+
+    def table(self) -> pd.DataFrame:
+        """A row for each image, those left out included. docs/data.md lists the columns."""
+        flaws: dict[str, set[str]] = {}
+        for finding in self.dataset.findings:
+            flaws.setdefault(finding.path, set()).add(finding.kind)
+        rows = []
+        for sample in self.dataset.samples:
+            height, width = sample.shape
+            labels = Counter(outline.label for outline in sample.outlines)
+            rows.append(
+                {
+                    "path": sample.name,
+                    "split": sample.split,
+                    "group": sample.group,
+                    "label": labels.most_common(1)[0][0] if labels else "",
+                    "pieces": len(sample.outlines),
+                    "coverage": round(sum(o.area for o in sample.outlines) / (height * width), 4),
+                    "width": width,
+                    "height": height,
+                    **sample.measures,
+                }
+            )
+        left_out = dict.fromkeys(finding.path for finding in self.dataset.left_out())
+        table = pd.DataFrame(rows + [{"path": path, "split": "left out"} for path in left_out])
+        table["flaws"] = ["; ".join(sorted(flaws.get(path, ()))) for path in table["path"]]
+        return table.astype(dict.fromkeys(("pieces", "width", "height"), "Int64"))
+
+    def write(self, folder: Path) -> None:
+        table = self.table().astype(object).fillna("")
+        write_csv(folder / "audit.csv", list(table.columns), table.to_dict("records"))
+        findings = map(asdict, self.dataset.findings)
+        write_csv(folder / "findings.csv", ("kind", "path", "detail", "action"), findings)
+        write_splits(folder, self.dataset.samples, self.leaks)
+        write_data_card(folder, self.dataset, self.split_method)
+
+
+def check_dataset(
+    dataset: Dataset,
+    val: float = 0.15,
+    test: float = 0.15,
+    seed: int = 0,
+    weights: str = "imagenet",
+) -> Checked:
+    """Audit and split. `weights` are MobileNetV4's, for finding look-alikes; "none" skips that."""
+    log.info("Checking %d images of %s (%s)", len(dataset.samples), dataset.name, dataset.format)
+    dataset = clean(dataset)
+    supplied = [name for name in SPLITS[1:] if dataset.split(name)]
+    links = find_links(dataset, weights)
+    samples = assign_splits(group_samples(dataset.samples, links), val, test, seed)
+    leaks = find_leaks(dataset.samples, [sample.split for sample in samples], links)
+    findings = [*dataset.findings, *near_duplicates(samples, links)]
+    findings += [
+        Finding("leak between splits", name, f"resembles {other}", "scored with and without")
+        for name, other in leaks.items()
+    ]
+    dataset = replace(dataset, samples=tuple(samples), findings=tuple(findings))
+
+    made = [
+        f"{name} ({share:.0%})"
+        for name, share in (("val", val), ("test", test))
+        if name not in supplied
+    ]
+    groups = Counter(sample.group for sample in samples)
+    sentences = [f"Supplied with the data and kept: {' and '.join(supplied)}."] if supplied else []
+    if made:
+        sentences.append(
+            f"Drawn from the training images by whole groups, stratified, "
+            f"with seed {seed}: {' and '.join(made)}."
+        )
+    sentences.append(
+        f"The {len(samples)} images form {len(groups)} groups of look-alikes; "
+        f"the largest has {max(groups.values())}."
+    )
+    log.info("  %s", ", ".join(f"{len(dataset.split(name))} {name}" for name in SPLITS))
+    for sentence in sentences:
+        log.info("  %s", sentence)
+    for (kind, action), count in Counter((f.kind, f.action) for f in findings).most_common():
+        log.info("  %d × %s: %s", count, kind, action)
+    return Checked(dataset, leaks, " ".join(sentences))

@@ -1,0 +1,120 @@
+"""The one type that every format is read into."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import unicodedata
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from cdw_keras.runtime.region import Box, Region
+
+SPLITS = ("train", "val", "test")
+
+
+def fold(text: str) -> str:
+    """A form of a name that ignores letter case, stray spaces and Unicode composition."""
+    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
+
+
+@dataclass(frozen=True)
+class Outline:
+    """One labelled piece. Its mask is kept compressed, so large sets fit in memory."""
+
+    label: str
+    box: Box
+    area: int
+    packed: bytes = field(repr=False)  # empty when the piece fills its box
+    disputed: bool = False  # its copies disagree on the label, so it teaches no material
+
+    @staticmethod
+    def of(label: str, region: Region) -> Outline:
+        packed = zlib.compress(np.packbits(region.patch).tobytes(), 1)
+        return Outline(label, region.box, region.area, packed)
+
+    @staticmethod
+    def whole(label: str, height: int, width: int) -> Outline:
+        """The piece that stands for a photo with one label and no outlines."""
+        return Outline(label, (0, 0, width, height), height * width, b"")
+
+    @property
+    def extent(self) -> int:
+        """The longer side of the box."""
+        return max(self.box[2] - self.box[0], self.box[3] - self.box[1])
+
+    def region(self, image_shape: tuple[int, int]) -> Region:
+        if not self.packed:
+            return Region.whole(*image_shape)
+        x0, y0, x1, y1 = self.box
+        bits = np.frombuffer(zlib.decompress(self.packed), np.uint8)
+        patch = np.unpackbits(bits, count=(y1 - y0) * (x1 - x0)).reshape(y1 - y0, x1 - x0)
+        return Region(self.box, patch.view(bool), image_shape)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An image with its pieces. Coordinates refer to the upright image."""
+
+    path: Path
+    name: str  # the path within the data set, with forward slashes
+    shape: tuple[int, int]  # height, width
+    outlines: tuple[Outline, ...]
+    split: str | None = None
+    group: str | None = None  # samples of one group stay in one split
+    sha256: str = ""  # of the file; set by the audit
+    measures: dict[str, float] = field(default_factory=dict)  # brightness and so on; likewise
+    thumbnail: np.ndarray | None = field(default=None, compare=False, repr=False)  # likewise
+
+    @property
+    def labels_sha256(self) -> str:
+        """A short digest that changes when the labels or outlines do."""
+        described = json.dumps([(o.label, o.box, o.area) for o in self.outlines])
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    def regions(self) -> list[Region]:
+        return [outline.region(self.shape) for outline in self.outlines]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that a reader or the audit noticed, and what was done about it."""
+
+    kind: str
+    path: str
+    detail: str
+    action: str = "kept"
+
+
+IMAGE_LEFT_OUT = "image left out"
+OUTLINE_LEFT_OUT = "outline left out"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    format: str
+    outlined: bool  # False: one label for each photo, which trains a classifier alone
+    samples: tuple[Sample, ...]
+    findings: tuple[Finding, ...] = ()
+    synthetic: bool = False
+
+    @property
+    def name(self) -> str:
+        return "synthetic scenes" if self.synthetic else self.root.name
+
+    def split(self, name: str) -> list[Sample]:
+        return [sample for sample in self.samples if sample.split == name]
+
+    def left_out(self) -> list[Finding]:
+        """The findings that cost a whole image."""
+        return [finding for finding in self.findings if finding.action == IMAGE_LEFT_OUT]
+
+    def counts(self, split: str | None = None) -> Counter[str]:
+        """The number of pieces with each label, in one split or in all."""
+        samples = self.split(split) if split else self.samples
+        return Counter(outline.label for sample in samples for outline in sample.outlines)

@@ -1,0 +1,43 @@
+"""Pascal VOC XML whose objects carry polygons."""
+
+import re
+from xml.etree import ElementTree
+
+from cdw_keras.data.readers.shapes import BoxOnly, Polygons, Shape
+from cdw_keras.data.readers.source import Source
+from cdw_keras.errors import UserError
+
+
+def read(source: Source) -> bool:
+    found = False
+    for file in source.annotation_files(".xml"):
+        try:
+            root = ElementTree.parse(file).getroot()
+        except (ElementTree.ParseError, LookupError, ValueError) as error:
+            source.broken[file] = UserError(f"{file} is not valid XML ({error}). Export it again.")
+            continue
+        if root.tag != "annotation":
+            continue
+        found = True
+        with source.parsing(file, "Pascal VOC"):
+            written = root.findtext("filename") or file.stem
+            if image := source.image_like(file) or source.find_image(written, file):
+                height, width = (
+                    int(float(root.findtext(f"size/{side}") or 0)) for side in ("height", "width")
+                )
+                shapes = [_shape(element) for element in root.iterfind("object")]
+                source.add(image, shapes, (height, width), source.listed_split(image))
+    return found
+
+
+def _shape(element: ElementTree.Element) -> Shape:
+    """Points are written <x1>, <y1>, <x2>, ... or as <pt><x>, <y></pt>."""
+    label = element.findtext("name") or ""
+    parts = []
+    for polygon in element.iterfind("polygon"):
+        xs, ys = (
+            [float(e.text or "") for e in polygon.iter() if re.fullmatch(rf"{axis}\d*", e.tag)]
+            for axis in "xy"
+        )
+        parts.append(list(zip(xs, ys, strict=True)))
+    return Polygons(label, parts) if parts else BoxOnly(label)

@@ -1,0 +1,148 @@
+"""Assigning groups of images to train, val and test, and `splits.csv`."""
+
+import csv
+import io
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cdw_keras.data.dataset import SPLITS, Dataset, Sample
+from cdw_keras.errors import UserError
+from cdw_keras.files import from_cell, read_text, write_csv
+
+SPLITS_FILE = "splits.csv"
+COLUMNS = ("path", "split", "group", "leak", "sha256", "labels_sha256")
+
+
+def assign_splits(
+    samples: Sequence[Sample], val: float = 0.15, test: float = 0.15, seed: int = 0
+) -> list[Sample]:
+    """Split whole groups, stratified by label.
+
+    A supplied val or test split is kept as it is. One that is missing is taken from the
+    training images, and never from a group that reaches into a supplied held-out split.
+    """
+    supplied = {sample.split for sample in samples} & {"val", "test"}
+    shares = {"train": 1.0, "val": val, "test": test}
+    shares = {name: share for name, share in shares.items() if name not in supplied}
+    shares["train"] = 2 - sum(shares.values())
+    held_out = {s.group: s.split for s in samples if s.split in supplied}
+    pool: dict[str | None, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        if sample.split not in supplied and sample.group not in held_out:
+            pool[sample.group].append(sample)
+    chosen = dict(zip(pool, _deal(list(pool.values()), shares, seed), strict=True))
+
+    def split_of(sample: Sample) -> str | None:
+        if sample.group in held_out:
+            return sample.split or held_out[sample.group]
+        return chosen[sample.group]
+
+    return [replace(sample, split=split_of(sample)) for sample in samples]
+
+
+def _deal(groups: list[list[Sample]], shares: dict[str, float], seed: int) -> list[str]:
+    """Give each group to the split that is furthest below its share of the group's labels."""
+    contents = [Counter(o.label for sample in group for o in sample.outlines) for group in groups]
+    labels = sorted(set().union(*contents))
+    # The last column counts empty scenes, which are spread like a class of their own.
+    counts = np.array(
+        [
+            [*(content[label] for label in labels), sum(not sample.outlines for sample in group)]
+            for content, group in zip(contents, groups, strict=True)
+        ],
+        float,
+    ).reshape(len(groups), len(labels) + 1)
+    counts /= counts.sum(axis=0).clip(1)
+    wanted = np.array(list(shares.values()))[:, None]
+    dealt = np.zeros((len(shares), counts.shape[1]))
+    choices = np.zeros(len(groups), int)
+    order = np.random.default_rng(seed).permutation(len(groups))
+    # Groups too large for a held-out split go first, while there is still room to balance them.
+    large = counts.max(axis=1) > wanted.min() / 3
+    for index in sorted(order, key=lambda i: -counts[i].max() if large[i] else 0):
+        row = counts[index]
+        choice = int(np.argmin(((dealt + row / 2) / wanted) @ row))
+        if (row[:-1] > 0)[dealt[0, :-1] == 0].any():
+            choice = 0  # Training sees every label first.
+        choices[index] = choice
+        dealt[choice] += row
+    # Very few groups can leave a held-out split empty; it then gets the one least missed.
+    for choice in range(1, len(shares)):
+        spare = [i for i in order if choices[i] == 0 and contents[i]]
+        if len(spare) > 1 and not dealt[choice, :-1].any():
+            index = min(spare, key=lambda i: (counts[i] / dealt[0].clip(1e-9)).max())
+            choices[index] = choice
+            dealt[0] -= counts[index]
+    return [list(shares)[choice] for choice in choices]
+
+
+def require_all_splits(dataset: Dataset) -> None:
+    """Refuse data from which no model can be trained and scored."""
+    for name in SPLITS:
+        if not any(not o.disputed for sample in dataset.split(name) for o in sample.outlines):
+            groups = len({sample.group for sample in dataset.samples})
+            raise UserError(
+                f"{dataset.root} leaves no labelled image for the {name} split: it has "
+                f"{len(dataset.samples)} images in {groups} groups of look-alikes. Add photos."
+            )
+    if not dataset.outlined and len(dataset.counts("train")) < 2:
+        raise UserError(
+            f"{dataset.root} has one class, {next(iter(dataset.counts('train')))}, and no "
+            "outlines. Put the photos of each material in a folder of its name."
+        )
+
+
+def write_splits(folder: Path, samples: Sequence[Sample], leaks: Mapping[str, str]) -> None:
+    rows = (
+        (s.name, s.split, s.group, leaks.get(s.name, ""), s.sha256, s.labels_sha256)
+        for s in samples
+    )
+    write_csv(folder / SPLITS_FILE, COLUMNS, (dict(zip(COLUMNS, r, strict=True)) for r in rows))
+
+
+def read_splits(folder: Path) -> list[dict[str, str]]:
+    path = folder / SPLITS_FILE
+    reader = csv.DictReader(io.StringIO(read_text(path), ""), restval="")
+    if not set(COLUMNS) <= set(reader.fieldnames or ()):
+        raise UserError(f"{path} lacks one of the columns {', '.join(COLUMNS)}. Restore it.")
+    return [{column: from_cell(row[column]) for column in COLUMNS} for row in reader]
+
+
+def saved_rows(dataset: Dataset, folder: Path) -> dict[str, dict[str, str]]:
+    """The row of `splits.csv` for each image that it knows, even under another name."""
+    rows = read_splits(folder)
+    by_name = {(row["path"], row["sha256"]): row for row in rows}
+    # Of identical files in several splits, the earliest split counts: the model has seen it.
+    by_content = {
+        row["sha256"]: row for name in SPLITS[::-1] for row in rows if row["split"] == name
+    }
+    found = {
+        s.name: by_name.get((s.name, s.sha256)) or by_content.get(s.sha256) for s in dataset.samples
+    }
+    return {name: row for name, row in found.items() if row}
+
+
+def apply_saved(dataset: Dataset, folder: Path) -> Dataset:
+    """The images of `splits.csv`, split as it says. Images added since then are not used."""
+    present = {sample.name: sample for sample in dataset.samples}
+    samples = []
+    for row in read_splits(folder):
+        sample = present.get(row["path"])
+        if not sample:
+            change = "is missing"
+        elif sample.sha256 != row["sha256"]:
+            change = "has changed"
+        elif sample.labels_sha256 != row["labels_sha256"]:
+            change = "has other labels"
+        else:
+            samples.append(replace(sample, split=row["split"], group=row["group"]))
+            continue
+        raise UserError(
+            f"{row['path']} in {dataset.root} {change} since {folder} was started. Restore it, "
+            "or start a new run."
+        )
+    return replace(dataset, samples=tuple(samples))

@@ -1,0 +1,1 @@
+"""SavedModel and TFLite exports, and the check that they lose no accuracy."""

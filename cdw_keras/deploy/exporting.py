@@ -1,0 +1,104 @@
+"""Writing a run's exported folder, with every format run and compared on validation data."""
+
+import hashlib
+import logging
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import cdw_keras
+from cdw_keras.data.dataset import Dataset, Sample
+from cdw_keras.data.pieces import Pieces
+from cdw_keras.data.scenes import Scenes
+from cdw_keras.deploy import gate, tensorflow_models, tflite
+from cdw_keras.deploy.thresholds import choose_min_objectness
+from cdw_keras.errors import UserError
+from cdw_keras.evaluation.matching import compare
+from cdw_keras.evaluation.metrics import summarise
+from cdw_keras.files import write_json
+from cdw_keras.runs import Run
+from cdw_keras.runtime.pipeline import Model
+from cdw_keras.runtime.spec import EXPORT_FOLDER, LITE_FORMATS, Spec, lite_name
+
+_CALIBRATION_IMAGES = {"segmenter": 48, "classifier": 256}
+log = logging.getLogger(__name__)
+
+
+def export_run(run: Run, dataset: Dataset) -> Path:
+    """Export into the run. An earlier export is replaced only once the new one is complete."""
+    networks = tensorflow_models.load_keras(run)
+    log.info("Exporting SavedModel and TFLite, and checking each on the validation split")
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=run.folder) as staging:
+        folder = Path(staging, EXPORT_FOLDER)
+        tensorflow_models.write_saved_model(run.spec, networks, folder)
+        checksums = {}
+        for stage, shape in run.spec.input_shapes.items():
+            calibration = _calibration(run.spec, stage, dataset.split("train"), run.folder)
+            for weights in LITE_FORMATS:
+                content = tflite.convert(networks[stage], shape, weights, calibration)
+                (folder / lite_name(stage, weights)).write_bytes(content)
+                checksums[lite_name(stage, weights)] = hashlib.sha256(content).hexdigest()
+        spec = replace(run.spec, sha256=checksums)
+        spec.write(folder)
+        if spec.segmenter and spec.segmenter.min_objectness is None:
+            unfiltered = cdw_keras.load(folder, weights="float32")
+            threshold = choose_min_objectness(compare(unfiltered, dataset.split("val")))
+            spec = replace(spec, segmenter=replace(spec.segmenter, min_objectness=threshold))
+            spec.write(folder)
+
+        checks = _check(tensorflow_models.keras_model(spec, networks), folder, dataset)
+        passed = [name for name in LITE_FORMATS if not checks[name]["shortfalls"]]
+        if not passed:
+            reasons = "; ".join(checks["float32"]["shortfalls"])
+            raise UserError(f"No TFLite export of {run.folder} matches Keras ({reasons}).")
+        replace(spec, default_weights=passed[0]).write(folder)
+        write_json(folder / "checks.json", checks)
+        target = run.folder / EXPORT_FOLDER
+        target.mkdir(exist_ok=True)
+        shutil.rmtree(target / tensorflow_models.SAVED_MODEL, ignore_errors=True)
+        for path in sorted(folder.iterdir(), key=lambda path: path.name == "model.json"):
+            path.replace(target / path.name)  # One by one, so that the user's own files stay.
+    for name, check in checks.items():
+        if check["shortfalls"]:
+            log.info("  %s is not the default: %s", name, "; ".join(check["shortfalls"]))
+    log.info("Exported to %s, with %s as the default", target, passed[0])
+    return target
+
+
+def _calibration(spec: Spec, stage: str, samples: list[Sample], scratch: Path) -> list[np.ndarray]:
+    """Real training inputs, drawn evenly from the split."""
+    count = _CALIBRATION_IMAGES[stage]
+
+    def spread(length: int) -> list[int]:
+        return np.linspace(0, length - 1, min(count, length)).astype(int).tolist()
+
+    samples = [s for s in samples if any(not outline.disputed for outline in s.outlines)]
+    samples = [samples[index] for index in spread(len(samples))]
+    source: Scenes | Pieces
+    if stage == "segmenter":
+        source = Scenes(samples, spec.input_shapes[stage][:2], scratch)
+    else:
+        source = Pieces(samples, spec.labels, spec.classifier, scratch=scratch)
+    return [source.whole(index)[0] for index in spread(len(source))]
+
+
+def _check(reference: Model, folder: Path, dataset: Dataset) -> dict[str, Any]:
+    models = [reference, tensorflow_models.load_saved_model(folder)]
+    models += [cdw_keras.load(folder, weights=name) for name in reversed(LITE_FORMATS)]
+    scores = {
+        model.weights: summarise(
+            compare(model, dataset.split("val")), model.labels, dataset.outlined, 0
+        )
+        for model in models
+    }
+    return {
+        name: {
+            "scores": {key: values[key]["value"] for key in gate.METRICS if key in values},
+            "shortfalls": gate.shortfalls(scores["keras"], values),
+        }
+        for name, values in scores.items()
+    }

@@ -1,0 +1,82 @@
+"""Keras and SavedModel weights: writing them, and running them through the runtime."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from cdw_keras.errors import UserError
+from cdw_keras.runs import Run
+from cdw_keras.runtime.pipeline import Model
+from cdw_keras.runtime.segment import Network
+from cdw_keras.runtime.spec import REMEDY, Spec
+
+SAVED_MODEL = "saved_model"
+
+
+def load_keras(run: Run) -> dict[str, keras.Model]:
+    networks = {}
+    for stage in run.spec.input_shapes:
+        path = run.keras_file(stage)
+        if not path.exists():
+            raise UserError(f"{path} is missing. Finish the run with `train --resume`.")
+        try:
+            networks[stage] = keras.saving.load_model(path, compile=False, safe_mode=True)
+        except (ValueError, OSError, KeyError, TypeError, zipfile.BadZipFile) as error:
+            raise UserError(
+                f"{path} is damaged. Restore it from a copy, or train again."
+            ) from error
+    return networks
+
+
+def _serving_function(network: keras.Model, shape: tuple[int, int, int]) -> Any:
+    @tf.function(input_signature=[tf.TensorSpec((None, *shape), tf.uint8, "pixels")])
+    def serve(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"logits": network(tf.cast(pixels, tf.float32), training=False)}
+
+    return serve
+
+
+def _as_network(module: Any) -> Network:
+    """Call a module's endpoint. Holding the endpoint alone would let its variables be freed."""
+
+    def call(pixels: np.ndarray) -> np.ndarray:
+        return module.serving_default(pixels=tf.constant(pixels))["logits"].numpy()
+
+    return call
+
+
+def keras_model(spec: Spec, networks: Mapping[str, keras.Model]) -> Model:
+    functions = {
+        stage: _as_network(
+            SimpleNamespace(serving_default=_serving_function(networks[stage], shape))
+        )
+        for stage, shape in spec.input_shapes.items()
+    }
+    return Model(spec, functions, "keras")
+
+
+def write_saved_model(spec: Spec, networks: Mapping[str, keras.Model], export: Path) -> None:
+    """One SavedModel for each stage; `serving_default` maps uint8 `pixels` to `logits`."""
+    for stage, shape in spec.input_shapes.items():
+        archive = keras.export.ExportArchive()
+        archive.track(networks[stage])
+        archive.add_endpoint("serving_default", _serving_function(networks[stage], shape))
+        archive.write_out(str(export / SAVED_MODEL / stage), verbose=False)
+
+
+def load_saved_model(export: Path) -> Model:
+    spec = Spec.read(export)
+    functions = {}
+    for stage in spec.input_shapes:
+        path = export / SAVED_MODEL / stage
+        try:
+            functions[stage] = _as_network(tf.saved_model.load(str(path)))
+        except (OSError, ValueError, RuntimeError, tf.errors.OpError) as error:
+            raise UserError(f"{path} is missing or damaged. {REMEDY}") from error
+    return Model(spec, functions, "savedmodel")

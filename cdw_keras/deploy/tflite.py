@@ -1,0 +1,43 @@
+"""Converting a Keras network to TFLite, with built-in operators only and uint8 pixels in."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+
+def convert(
+    network: keras.Model,
+    shape: tuple[int, int, int],
+    weights: str,
+    calibration: Sequence[np.ndarray] = (),
+) -> bytes:
+    """A TFLite file for a batch of one. "int8" needs real uint8 images as `calibration`."""
+    pixels = keras.Input(shape, 1, "float32" if weights == "int8" else "uint8", name="pixels")
+    fixed = keras.Model(pixels, network(keras.ops.cast(pixels, "float32")))
+    converter = tf.lite.TFLiteConverter.from_keras_model(fixed)
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    if weights != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if weights == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if weights == "int8":
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = tf.uint8
+        converter.inference_output_type = tf.int8
+        converter.representative_dataset = lambda: _full_range(calibration)
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        return converter.convert()
+
+
+def _full_range(images: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """One black and one white pixel fix the input's scale at 1, so that raw pixels are right."""
+    for index, image in enumerate(images):
+        batch = image[None].astype(np.float32)
+        if not index:
+            batch[0, 0, 0], batch[0, 0, 1] = 0, 255
+        yield [batch]

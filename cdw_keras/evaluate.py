@@ -1,0 +1,44 @@
+"""The `evaluate` command."""
+
+from pathlib import Path
+
+from cdw_keras import cli
+from cdw_keras.errors import UserError
+from cdw_keras.files import write_json
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = cli.parser_for("evaluate")
+    parser.add_argument("--model", required=True, help=cli.MODEL_HELP)
+    parser.add_argument("--data", metavar="PATH", required=True, help=cli.DATA_HELP)
+    parser.add_argument("--split", metavar="NAME", help="train, val, test or all (default: test)")
+    parser.add_argument(
+        "--weights",
+        choices=("keras", "savedmodel", "float32", "float16", "int8"),
+        help="default: the export's choice",
+    )
+    parser.add_argument("--out", metavar="FILE", type=Path, help="write every metric as JSON")
+    args = parser.parse_args(argv)
+    if args.out and args.out.exists():
+        raise UserError(f"{args.out} already exists. Give another --out.")
+
+    from cdw_keras.evaluation.job import evaluate
+    from cdw_keras.evaluation.metrics import headline, show
+
+    scores = evaluate(args.model, args.data, args.split, args.weights)
+    for image in scores["left_out"]:
+        print(f"left out {image['path']} ({image['reason']})")
+    about = scores["weights"], scores["synthetic"]
+    print(headline(scores["split"], scores, *about))
+    for label, row in scores["classes"].items():
+        recall, precision = show(row["recall"]), show(row["precision"])
+        print(f"  {label}, {row['pieces']} pieces: recall {recall}, precision {precision}")
+    if "without_leaks" in scores:
+        print(headline(f"{scores['split']} without leaks", scores["without_leaks"], *about))
+    if args.out:
+        write_json(args.out, scores)
+    return 0
+
+
+if __name__ == "__main__":
+    cli.run(main)

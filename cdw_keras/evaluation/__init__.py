@@ -1,0 +1,1 @@
+"""Scoring a model through the same code that `predict` runs."""

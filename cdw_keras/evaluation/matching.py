@@ -1,0 +1,81 @@
+"""Pairing a model's fragments with the labelled pieces of each image."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cdw_keras.data.dataset import Outline, Sample, fold
+from cdw_keras.runtime.images import read_image
+from cdw_keras.runtime.pipeline import Model
+from cdw_keras.runtime.region import Fragment, Region, ious
+
+MATCH_IOU = 0.5
+Counts = tuple[int, int, int]  # pixels: in both, labelled, predicted
+
+
+@dataclass(frozen=True)
+class Guess:
+    outline: Outline  # the predicted mask, with the likeliest label
+    confidence: float
+    objectness: float
+    score: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One image's result, small enough to keep for a whole split."""
+
+    sample: Sample
+    labels: list[str]  # of the sample's outlines, in the model's spelling
+    guesses: list[Guess]
+    pairs: dict[int, int]  # outline index to guess index, whatever their labels
+    foreground: Counts
+    materials: dict[str, Counts]
+
+
+def compare(model: Model, samples: Iterable[Sample]) -> list[Comparison]:
+    spelling = {fold(label): label for label in model.labels}
+    return [
+        compare_image(sample, model.predict(read_image(sample.path)), spelling)
+        for sample in samples
+    ]
+
+
+def compare_image(
+    sample: Sample, fragments: Sequence[Fragment], spelling: dict[str, str]
+) -> Comparison:
+    truths = sample.regions()
+    labels = [spelling.get(fold(outline.label), outline.label) for outline in sample.outlines]
+    pairs: dict[int, int] = {}
+    taken = set()
+    for iou, truth, guess in sorted(ious(truths, fragments), reverse=True):
+        if iou >= MATCH_IOU and truth not in pairs and guess not in taken:
+            pairs[truth] = guess
+            taken.add(guess)
+    by_material: dict[str, tuple[list[Region], list[Region]]] = defaultdict(lambda: ([], []))
+    for label, region in zip(labels, truths, strict=True):
+        by_material[label][0].append(region)
+    for fragment in fragments:
+        by_material[fragment.best_label][1].append(fragment)
+    return Comparison(
+        sample,
+        labels,
+        [
+            Guess(Outline.of(f.best_label, f), f.confidence, f.objectness, f.score)
+            for f in fragments
+        ],
+        pairs,
+        _count(truths, fragments, sample.shape),
+        {label: _count(*regions, sample.shape) for label, regions in by_material.items()},
+    )
+
+
+def _count(truths: Sequence[Region], guesses: Sequence[Region], shape: tuple[int, int]) -> Counts:
+    masks = np.zeros((2, *shape), bool)
+    for mask, regions in zip(masks, (truths, guesses), strict=True):
+        for region in regions:
+            mask[region.slices] |= region.patch
+    both, labelled, predicted = (int(np.count_nonzero(m)) for m in (masks[0] & masks[1], *masks))
+    return both, labelled, predicted

@@ -1,0 +1,128 @@
+"""Scores over a set of images, each with a 95% bootstrap interval over those images."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cdw_keras.evaluation.coco_ap import MaskAP
+from cdw_keras.evaluation.matching import Comparison
+
+RESAMPLES = 1000
+_AP_RESAMPLES = 200  # each is a pass of pycocotools over every match
+TITLES = {
+    "iou": "foreground IoU",
+    "iou_per_image": "foreground IoU, mean of images",
+    "f1": "foreground F1",
+    "f1_per_image": "foreground F1, mean of images",
+    "mask_ap": "mask AP50–95",
+    "mask_ap50": "mask AP50",
+    "mask_ap75": "mask AP75",
+    "recall": "fragment recall",
+    "precision": "fragment precision",
+    "accuracy": "material accuracy",
+    "balanced_accuracy": "material accuracy, mean of classes",
+}
+Score = dict[str, float | None]  # value, low, high; None where undefined
+
+
+def summarise(
+    images: Sequence[Comparison], labels: Sequence[str], outlined: bool, resamples: int = RESAMPLES
+) -> dict[str, Any]:
+    """Every metric of docs/evaluation.md. With no resamples the intervals are None."""
+    names = [*labels, *sorted({label for i in images for label in i.labels} - set(labels))]
+    count = len(images)
+    # Row 0 is the set itself; each later row says how often a resample draws each image.
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
+    draws = np.vstack([np.ones(count), draws])
+    confusions = np.array([_confusion(image, names) for image in images])
+
+    def total(select: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return draws @ select(confusions)
+
+    right = total(lambda c: c.diagonal(axis1=1, axis2=2)[:, :-1])  # draws × labels
+    found = total(lambda c: c[:, :-1, :-1].sum(axis=2))
+    labelled = total(lambda c: c[:, :-1].sum(axis=2))
+    predicted = total(lambda c: c[:, :, :-1].sum(axis=1))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # 0/0 is undefined.
+        overall = {
+            "accuracy": right.sum(axis=1) / found.sum(axis=1),
+            "balanced_accuracy": np.nanmean(right / found, axis=1),
+        }
+        by_class = {"recall": right / labelled, "precision": right / predicted}
+        if outlined:
+            overall["recall"] = found.sum(axis=1) / labelled.sum(axis=1)
+            overall["precision"] = found.sum(axis=1) / predicted.sum(axis=1)
+            overall |= _overlap(draws, np.array([image.foreground for image in images]))
+            pixels = [[image.materials.get(name, (0, 0, 0)) for name in names] for image in images]
+            by_class |= {"accuracy": right / found} | _overlap(draws, np.array(pixels))
+            ap = MaskAP(images, names)
+            selections = [np.repeat(np.arange(count), d.astype(int)) for d in draws[:_AP_RESAMPLES]]
+            tables = np.array([ap.table(selection) for selection in selections])
+            overall["mask_ap"] = np.nanmean(tables, axis=(1, 2))
+            overall["mask_ap50"] = np.nanmean(tables[:, 0], axis=1)
+            overall["mask_ap75"] = np.nanmean(tables[:, 5], axis=1)
+            by_class["mask_ap"] = tables.mean(axis=1)
+    matrix = confusions.sum(axis=0)
+    return {
+        "images": count,
+        "pieces": int(labelled[0].sum()),
+        "found": int(found[0].sum()),
+        **{key: _score(overall[key]) for key in TITLES if key in overall},
+        "classes": {
+            name: {"pieces": int(labelled[0, index])}
+            | {key: _score(values[:, index]) for key, values in by_class.items()}
+            for index, name in enumerate(names)
+        },
+        "confusion": {
+            "labels": names,
+            "counts": matrix[:-1, :-1].tolist(),
+            "missed": matrix[:-1, -1].tolist(),
+            "extra": matrix[-1, :-1].tolist(),
+        },
+    }
+
+
+def _confusion(image: Comparison, names: list[str]) -> np.ndarray:
+    """Labelled by predicted. The last column counts missed pieces, the last row extra ones."""
+    matrix = np.zeros((len(names) + 1,) * 2, np.int32)
+    guessed = [names.index(guess.outline.label) for guess in image.guesses]
+    for index, label in enumerate(image.labels):
+        matrix[names.index(label), guessed[image.pairs[index]] if index in image.pairs else -1] += 1
+    for index in set(range(len(guessed))) - set(image.pairs.values()):
+        matrix[-1, guessed[index]] += 1
+    return matrix
+
+
+def _overlap(draws: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
+    """IoU and F1 from each image's pixel counts: pooled, and as a mean over non-empty images."""
+    shared, both = counts[..., 0], counts[..., 1] + counts[..., 2]
+    scores = {}
+    for name, above, below in (("iou", shared, both - shared), ("f1", 2 * shared, both)):
+        scores[name] = (draws @ above) / (draws @ below)
+        scores[f"{name}_per_image"] = (draws @ np.nan_to_num(above / below)) / (draws @ (both > 0))
+    return scores
+
+
+def _score(values: np.ndarray) -> Score:
+    resampled = values[1:][np.isfinite(values[1:])]
+    low, high = np.percentile(resampled, (2.5, 97.5)).tolist() if len(resampled) else (None, None)
+    return {"value": float(values[0]) if np.isfinite(values[0]) else None, "low": low, "high": high}
+
+
+def show(score: Score) -> str:
+    """A score as "0.933 (0.921–0.944)"."""
+    if score["value"] is None:
+        return "n/a"
+    interval = f" ({score['low']:.3f}–{score['high']:.3f})" if score["low"] is not None else ""
+    return f"{score['value']:.3f}{interval}"
+
+
+def headline(name: str, scores: dict[str, Any], weights: str, synthetic: bool) -> str:
+    """The main scores as lines for a terminal."""
+    kind = "synthetic images" if synthetic else "images"
+    title = f"{name.replace('_', ' ')}: {scores['images']} {kind}, {scores['pieces']} pieces"
+    keys = [key for key in ("iou", "mask_ap", "recall", "precision", "accuracy") if key in scores]
+    lines = [f"  {TITLES[key]:<20}{show(scores[key])}" for key in keys]
+    return "\n".join([f"{title}, {weights} weights, 95% intervals", *lines])

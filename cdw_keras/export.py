@@ -1,0 +1,26 @@
+"""The `export` command."""
+
+from pathlib import Path
+
+from cdw_keras import cli
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = cli.parser_for("export")
+    parser.add_argument("--model", metavar="RUN", required=True, type=Path, help="a run folder")
+    parser.add_argument("--data", metavar="PATH", help="the run's data, if it has moved")
+    args = parser.parse_args(argv)
+
+    from cdw_keras.runs import Run
+
+    run = Run.open(args.model)
+    dataset = run.dataset(args.data)
+
+    from cdw_keras.deploy.exporting import export_run
+
+    export_run(run, dataset)
+    return 0
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,1 @@
+"""Overlays, plots and HTML. `overlay`, `html` and `predictions` run on a device too."""

@@ -1,0 +1,48 @@
+"""The `train` command."""
+
+import shlex
+
+from cdw_keras import cli
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = cli.parser_for("train")
+    parser.add_argument(
+        "--data", metavar="PATH", help=f"{cli.DATA_HELP} (default: synthetic scenes)"
+    )
+    parser.add_argument("--recipe", metavar="NAME_OR_FILE", help="a built-in name or a TOML file")
+    parser.add_argument("--out", metavar="RUN", help="a new run folder (default: runs/<data name>)")
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="change one setting, such as classifier.network=resnet50; may be repeated",
+    )
+    parser.add_argument("--epochs", metavar="N", type=cli.positive, help="epochs for each stage")
+    parser.add_argument("--seed", metavar="N", type=int, help="seed of the split and the training")
+    parser.add_argument("--resume", action="store_true", help="continue an interrupted run")
+    args = parser.parse_args(argv)
+
+    from cdw_keras.training.job import train
+    from cdw_keras.training.recipe import parse_settings
+
+    options = {"segmenter.epochs": args.epochs, "classifier.epochs": args.epochs, "seed": args.seed}
+    settings = {key: value for key, value in options.items() if value is not None}
+    run = train(args.data, args.out, args.recipe, settings | parse_settings(args.set), args.resume)
+
+    print(f"Report: {run.folder / 'report.html'}")
+    synthetic = run.spec.provenance["synthetic"]
+    photos = str(run.folder / run.data / "test") if synthetic else "PHOTOS"
+    command = ["python", "-m", "cdw_keras.predict", "--model", str(run.folder), photos]
+    print(f"Next: {shlex.join(command)} --out results")
+    if synthetic:
+        print(
+            "The data was synthetic, so these scores say nothing about real waste. For that, run:"
+        )
+        print("  python -m cdw_keras.train --data YOUR_LABELLED_PHOTOS")
+    return 0
+
+
+if __name__ == "__main__":
+    cli.run(main)

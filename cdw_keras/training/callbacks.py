@@ -1,0 +1,156 @@
+"""Keras callbacks: checkpoints that resume, progress, and pictures for TensorBoard."""
+
+import json
+import logging
+import math
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from cdw_keras.errors import UserError
+from cdw_keras.files import atomic, write_csv
+from cdw_keras.reports import plots
+
+log = logging.getLogger(__name__)
+Logs = dict[str, Any]
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """Save all that a fit needs to continue, in one atomic file, and keep the best weights.
+
+    The best epoch is the last whose validation loss is within 3% of the lowest. Smaller
+    differences are noise on a small validation set, and later epochs have trained longer.
+    """
+
+    def __init__(self, state_file: Path, history_file: Path) -> None:
+        super().__init__()
+        self._state_file, self._history_file = state_file, history_file
+        self._best: list[np.ndarray] = []
+        self.history: list[dict[str, float]] = []
+
+    def restore(self, model: keras.Model) -> int:
+        """Load the saved state, if any, into a compiled model. Returns the epochs done."""
+        self.set_model(model)
+        if self._state_file.exists():
+            model.optimizer.build(model.trainable_variables)
+            try:
+                with np.load(self._state_file) as state:
+                    for index, variable in enumerate(self._variables()):
+                        variable.assign(state[f"last{index}"])
+                    self._best = [state[f"best{index}"] for index in range(len(model.weights))]
+                    self.history = json.loads(str(state["history"]))
+            except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
+                raise UserError(
+                    f"{self._state_file} is damaged ({error}). Delete it to restart this stage."
+                ) from error
+            self._write_history()
+        return len(self.history)
+
+    def restore_best(self) -> None:
+        self.model.set_weights(self._best)
+
+    def _variables(self) -> list[keras.Variable]:
+        return [*self.model.weights, *self.model.optimizer.variables]
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if not all(map(math.isfinite, logs.values())):
+            raise UserError(
+                f"The loss stopped being a number in epoch {epoch + 1}. Start a new run with a "
+                "lower learning_rate."
+            )
+        self.history.append({"epoch": epoch + 1} | {k: float(v) for k, v in logs.items()})
+        if logs["val_loss"] <= 1.03 * min(row["val_loss"] for row in self.history):
+            self._best = self.model.get_weights()
+        arrays: dict[str, Any] = {f"last{i}": v.numpy() for i, v in enumerate(self._variables())}
+        arrays |= {f"best{i}": weight for i, weight in enumerate(self._best)}
+        with atomic(self._state_file) as partial:
+            np.savez(partial, history=json.dumps(self.history), **arrays)
+        self._write_history()
+
+    def _write_history(self) -> None:
+        write_csv(self._history_file, list(self.history[0]), self.history)
+
+
+class Progress(keras.callbacks.Callback):
+    """A line for each epoch with the time left, and on a terminal a bar for the whole stage."""
+
+    def __init__(self, stage: str, first_epoch: int = 0) -> None:
+        super().__init__()
+        self._stage, self._first_epoch = stage, first_epoch
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        steps = (self.params["epochs"] - self._first_epoch) * self.params["steps"]
+        self._bar = tqdm(total=steps, desc=self._stage, unit="step", leave=False, disable=None)
+        self._started = time.monotonic()
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        self._bar.update()
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        done, total = epoch + 1, self.params["epochs"]
+        left = (time.monotonic() - self._started) / (done - self._first_epoch) * (total - done)
+        scores = "  ".join(
+            f"{k} {v:.3f}" for k, v in logs.items() if k.startswith(("val_", "loss"))
+        )
+        self._bar.clear()
+        log.info(
+            "%s %d/%d  %s  %s left", self._stage, done, total, scores, tqdm.format_interval(left)
+        )
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._bar.close()
+
+
+class _Pictures(keras.callbacks.Callback):
+    def __init__(self, log_dir: Path, batches: tf.data.Dataset) -> None:
+        super().__init__()
+        self._log_dir, self._batches = log_dir, batches
+        self._writer = tf.summary.create_file_writer(str(log_dir / "pictures"))
+
+    def _show(self, name: str, images: np.ndarray, epoch: int) -> None:
+        with self._writer.as_default(epoch):
+            tf.summary.image(name, images, max_outputs=len(images))
+        self._writer.flush()
+
+
+class SampleOverlays(_Pictures):
+    """Log the first validation batch: found and labelled pixels green, extra red, missed blue."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        images, targets = next(iter(self._batches))
+        logits = tf.image.resize(self.model.predict_on_batch(images), images.shape[1:3])
+        found, truth = logits.numpy()[..., 0] > 0, targets.numpy()[..., 0] > 0.5
+        tint = np.stack([found & ~truth, found & truth, ~found & truth], axis=-1)
+        blended = np.where((found | truth)[..., None], 0.5 * images.numpy() + 127 * tint, images)
+        self._show("overlays", blended.astype(np.uint8), epoch)
+
+
+class ConfusionMatrix(_Pictures):
+    """Log the validation confusion matrix as a picture and as CSV, and add `val_f1` (macro)."""
+
+    def __init__(self, log_dir: Path, batches: tf.data.Dataset, labels: Sequence[str]) -> None:
+        super().__init__(log_dir, batches)
+        self._labels = list(labels)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        matrix = np.zeros((len(self._labels),) * 2, int)
+        for images, targets in self._batches:
+            predicted = self.model.predict_on_batch(images).argmax(axis=1)
+            np.add.at(matrix, (targets.numpy().argmax(axis=1), predicted), 1)
+        totals = matrix.sum(axis=0) + matrix.sum(axis=1)
+        logs["val_f1"] = float(np.mean(2 * matrix.diagonal()[totals > 0] / totals[totals > 0]))
+        figure = plots.confusion_matrix(matrix, self._labels, self._labels)
+        self._show("confusion matrix", plots.pixels(figure)[None], epoch)
+        rows = (
+            {"label": self._labels[i], "predicted": self._labels[j], "count": int(count)}
+            for (i, j), count in np.ndenumerate(matrix)
+        )
+        file = self._log_dir / "confusion" / f"epoch-{epoch + 1:03}.csv"
+        write_csv(file, ("label", "predicted", "count"), rows)

@@ -1,0 +1,160 @@
+"""Recipes: every setting of a run, as validated data that reads from and writes to TOML."""
+
+import dataclasses
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tomli_w
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.dataclasses import dataclass
+
+from cdw_keras.data.augment import Augment, Share
+from cdw_keras.errors import UserError
+from cdw_keras.files import read_text
+from cdw_keras.runtime.geometry import Hide
+
+BUILT_IN = Path(__file__).parent / "recipes"
+_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+Auto = Literal["auto"]  # replaced from the data by `sizing.resolve`
+Count = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(ge=32, le=2048, multiple_of=16)]
+Backbone = Literal["mobilenet-short", "mobilenet", "resnet18", "resnet50", "improved-resnet50"]
+
+
+def _keyword_or_file(text: str) -> str:
+    return text.strip().lower() if text.strip().lower() in ("imagenet", "none") else text
+
+
+WeightsName = Annotated[str, AfterValidator(_keyword_or_file)]
+
+
+@dataclass(frozen=True, config=_STRICT)
+class SplitRecipe:
+    val: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
+    test: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
+    weights: WeightsName = "imagenet"  # of the network that finds look-alikes
+
+
+@dataclass(frozen=True, config=_STRICT)
+class SegmenterRecipe:
+    network: Literal["slim", "paper"] = "slim"
+    filters: Annotated[tuple[Count, ...], Field(min_length=2, max_length=5)] | Auto = "auto"
+    input_size: Side | Auto = "auto"  # the longer side
+    window: Side | Auto = "auto"
+    epochs: Count = 20
+    steps: Count = 225
+    batch_size: Count | Auto = "auto"
+    learning_rate: Rate = 0.005
+    weight_decay: Share = 0.02
+    min_objectness: Share | Auto = "auto"  # chosen on validation, once the network is trained
+    augment: Augment = Augment()
+
+
+@dataclass(frozen=True, config=_STRICT)
+class ClassifierRecipe:
+    network: Backbone | Auto = "auto"
+    weights: WeightsName = "imagenet"
+    size: Side | Auto = "auto"
+    margin: Annotated[float, Field(ge=0.5, le=3)] | Auto = "auto"
+    hide: Hide = "neighbours"
+    epochs: Count = 12
+    steps: Count | Auto = "auto"
+    batch_size: Count = 32
+    learning_rate: Rate | Auto = "auto"
+    weight_decay: Share = 0.05
+    label_smoothing: Share = 0.1
+    min_confidence: Share = 0.0
+    augment: Augment = Augment(zoom=0.15, crowd=0.2)
+
+
+@dataclass(frozen=True, config=_STRICT)
+class Recipe:
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    licence: str = "not stated"  # of the trained weights; copied into model.json
+    split: SplitRecipe = SplitRecipe()
+    segmenter: SegmenterRecipe = SegmenterRecipe()
+    classifier: ClassifierRecipe = ClassifierRecipe()
+
+    def toml(self) -> str:
+        return tomli_w.dumps(dataclasses.asdict(self))
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting by its dotted key."""
+        return dict(_flatten(dataclasses.asdict(self)))
+
+    def replace(self, changes: dict[str, Any], origin: str = "--set") -> "Recipe":
+        """A copy with the settings under some dotted keys changed."""
+        content, known = dataclasses.asdict(self), self.settings()
+        for key, value in changes.items():
+            if key not in known:
+                raise UserError(f"{origin}: {key} is not a setting. {_similar(key, known)}")
+            *sections, name = key.split(".")
+            table = content
+            for section in sections:
+                table = table[section]
+            table[name] = str(value) if name in ("licence", "weights") else value
+        try:
+            return _ADAPTER.validate_python(content)
+        except ValidationError as error:
+            place = ".".join(map(str, error.errors()[0]["loc"])) + "."
+            key = next(key for key in changes if place.startswith(f"{key}."))
+            rules = [
+                problem["msg"].removeprefix("Input should be ")
+                for problem in error.errors()
+                if ".".join(map(str, problem["loc"])).startswith(key)
+            ]
+            raise UserError(
+                f"{origin}: {key} cannot be {changes[key]!r}. Give {', or '.join(rules)}."
+            ) from error
+
+
+_ADAPTER = TypeAdapter(Recipe)
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _similar(key: str, known: Iterable[str]) -> str:
+    close = [name for name in known if name.endswith(f".{key}")]
+    close = close or difflib.get_close_matches(key.lower(), list(known))
+    return f"Did you mean {' or '.join(close)}?" if close else "docs/training.md lists them."
+
+
+def load_recipe(recipe: str | os.PathLike[str] | Recipe = "default") -> Recipe:
+    """A built-in recipe by name, or a TOML file of the settings that differ from the default."""
+    if isinstance(recipe, Recipe):
+        return recipe
+    names = {file.stem: file for file in sorted(BUILT_IN.glob("*.toml"))}
+    path = Path(recipe) if Path(recipe).is_file() else names.get(os.fspath(recipe))
+    if path is None:
+        raise UserError(f"--recipe {recipe} is neither a file nor one of: {', '.join(names)}.")
+    try:
+        content = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML ({error}). Mend that line.") from error
+    return Recipe().replace(dict(_flatten(content)), str(path))
+
+
+def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
+    """Read `--set KEY=VALUE` options. A value is TOML, or else plain text."""
+    settings = {}
+    for pair in pairs:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise UserError(f"--set {pair} has no value. Write it as KEY=VALUE.")
+        try:
+            settings[key] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key] = value
+    return settings

@@ -1,0 +1,112 @@
+"""Choosing input sizes and schedules from the training data."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cdw_keras.data.dataset import Dataset, Sample
+from cdw_keras.errors import UserError
+from cdw_keras.runtime.geometry import input_scale
+from cdw_keras.runtime.spec import ClassifierSpec, SegmenterSpec, Spec
+from cdw_keras.training.recipe import Recipe
+
+# A fragment's size is the square root of its area, in pixels of the segmenter's input.
+_USUAL_SIDE = 320
+_SMALL_FRAGMENT = 14  # the tenth percentile should be at least this
+_LARGE_FRAGMENT = 64  # the median should be at most this
+_PIXELS_PER_BATCH = 16 * 96**2
+
+
+def _multiple(value: float, step: int, low: int, high: int) -> int:
+    return int(np.clip(round(value / step) * step, low, high))
+
+
+def _input_shape(samples: Sequence[Sample], longer_side: int) -> tuple[int, int]:
+    """An input with the photos' usual proportions."""
+    ratio = float(np.exp(np.median([np.log(s.shape[0] / s.shape[1]) for s in samples])))
+    shorter = int(
+        np.clip(math.ceil(longer_side * min(ratio, 1 / ratio) / 16 - 1e-6) * 16, 32, None)
+    )
+    return (longer_side, shorter) if ratio > 1 else (shorter, longer_side)
+
+
+def _fragments(samples: Sequence[Sample], shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Every fragment's size and extent at an input of `shape`."""
+    rows = [
+        np.multiply((outline.area**0.5, outline.extent), input_scale(sample.shape, shape))
+        for sample in samples
+        for outline in sample.outlines
+    ]
+    sizes, extents = np.array(rows).T
+    return sizes, extents
+
+
+def _input_size(samples: Sequence[Sample]) -> int:
+    shape = _input_shape(samples, _USUAL_SIDE)
+    sizes, _ = _fragments(samples, shape)
+    zoom = _USUAL_SIDE / math.sqrt(shape[0] * shape[1])
+    zoom = min(zoom, _LARGE_FRAGMENT / float(np.median(sizes)))
+    zoom = max(zoom, _SMALL_FRAGMENT / float(np.percentile(sizes, 10)))
+    own_side = float(np.median([max(sample.shape) for sample in samples]))
+    return _multiple(min(_USUAL_SIDE * zoom, own_side), 16, 64, 2048)
+
+
+def resolve(recipe: Recipe, dataset: Dataset) -> Recipe:
+    """Replace each "auto" that the run needs by a value that suits the training split."""
+    samples = dataset.split("train")
+    settings = recipe.settings()
+
+    def choose(key: str, value: Any) -> Any:
+        if settings[key] == "auto":
+            settings[key] = value
+        return settings[key]
+
+    extents = [outline.extent for sample in samples for outline in sample.outlines]
+    one_pass = math.ceil(len(extents) / recipe.classifier.batch_size)
+    if dataset.outlined:
+        slim = recipe.segmenter.network == "slim"
+        filters = choose(
+            "segmenter.filters", (16, 32, 48, 64) if slim else (64, 128, 256, 512, 1024)
+        )
+        if slim and len(filters) > 4:
+            raise UserError("segmenter.filters has five levels. Give the slim U-Net two to four.")
+        shape = _input_shape(samples, choose("segmenter.input_size", _input_size(samples)))
+        large = float(np.percentile(_fragments(samples, shape)[1], 90))
+        window = choose("segmenter.window", _multiple(2 * large, 16, 64, min(144, max(64, *shape))))
+        choose("segmenter.batch_size", int(np.clip(round(_PIXELS_PER_BATCH / window**2), 8, 16)))
+        choose("classifier.network", "mobilenet-short")
+        choose("classifier.margin", 1.15)
+        choose("classifier.size", _multiple(1.5 * float(np.median(extents)), 32, 64, 128))
+        choose("classifier.steps", int(np.clip(4 * one_pass, 40, max(150, one_pass))))
+    else:
+        choose("classifier.network", "mobilenet")
+        choose("classifier.margin", 0.9)
+        choose("classifier.size", _multiple(float(np.median(extents)), 32, 64, 192))
+        choose("classifier.steps", max(one_pass, 15))
+    choose("classifier.learning_rate", 0.003 if recipe.classifier.weights == "none" else 0.0003)
+    return recipe.replace(settings)
+
+
+def describe(recipe: Recipe, dataset: Dataset) -> Spec:
+    """What the runtime must know about a model trained with a resolved recipe."""
+    samples, stage = dataset.split("train"), recipe.classifier
+    classifier = ClassifierSpec(
+        int(stage.size), float(stage.margin), stage.hide, stage.min_confidence
+    )
+    segmenter = None
+    if dataset.outlined:
+        shape = _input_shape(samples, int(recipe.segmenter.input_size))
+        sizes, _ = _fragments(samples, shape)
+        threshold = recipe.segmenter.min_objectness
+        tiny, small, typical, large = np.percentile(sizes, (2, 10, 50, 98)).tolist()
+        segmenter = SegmenterSpec(
+            *shape,
+            min_size=round(min(tiny / 2, typical / 3), 1),
+            typical_size=round(typical, 1),
+            size_range=(round(0.8 * small, 1), round(1.3 * large, 1)),
+            min_objectness=None if threshold == "auto" else threshold,
+        )
+    labels = sorted({o.label for sample in samples for o in sample.outlines if not o.disputed})
+    return Spec(labels, classifier, segmenter, licence=recipe.licence)

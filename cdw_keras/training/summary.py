@@ -1,0 +1,41 @@
+"""The end of a run: score the held-out splits, and write `metrics.json` and the report."""
+
+import logging
+from typing import Any
+
+import cdw_keras
+from cdw_keras.data.dataset import Dataset
+from cdw_keras.evaluation.label_errors import COLUMNS, likely_label_errors
+from cdw_keras.evaluation.matching import compare
+from cdw_keras.evaluation.metrics import headline, summarise
+from cdw_keras.files import read_json, write_csv, write_json
+from cdw_keras.reports.run_report import write_run_report
+from cdw_keras.runs import Run
+
+FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+
+def finish(run: Run, dataset: Dataset) -> None:
+    """Score with the export's default weights. The test split is read here for the first time."""
+    model = cdw_keras.load(run.folder)
+    metrics: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "weights": model.weights,
+        "synthetic": dataset.synthetic,
+    }
+    results = {split: compare(model, dataset.split(split)) for split in ("val", "test")}
+    leaking = run.leaking()
+    for split, images in results.items():
+        metrics[split] = summarise(images, model.labels, dataset.outlined)
+        clean = [image for image in images if image.sample.name not in leaking]
+        if 0 < len(clean) < len(images):
+            metrics[f"{split}_without_leaks"] = summarise(clean, model.labels, dataset.outlined)
+    for name, scores in metrics.items():
+        if isinstance(scores, dict):
+            log.info("%s", headline(name, scores, model.weights, dataset.synthetic))
+    doubts = likely_label_errors(model, dataset.samples)
+    write_csv(run.folder / "label_errors.csv", COLUMNS, (doubt.row() for doubt in doubts))
+    gate = read_json(run.folder / "export" / "checks.json", "Export the run again.")
+    write_run_report(run, dataset, metrics, gate, results["val"], doubts)
+    write_json(run.folder / "metrics.json", metrics)  # Last, because it marks the run finished.
