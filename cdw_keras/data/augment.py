@@ -21,9 +21,9 @@ class Augment:
     zoom: Share = 0.3
     stretch: Share = 0.1
     gain: Share = 0.5
-    gamma: Share = 0.2
+    gamma: Share = 0.3
     tint: Share = 0.06
-    blur: Share = 0.05  # a probability
+    blur: Share = 0.15  # a probability
     crowd: Share = 0.5  # the probability of added neighbours
 
     def pose(self, rng: np.random.Generator) -> np.ndarray:

@@ -17,9 +17,14 @@ from cdw_keras.runtime.region import Box, Region
 SPLITS = ("train", "val", "test")
 
 
+def tidy(text: str) -> str:
+    """A label without stray spaces, and in one Unicode form whatever system typed it."""
+    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", " ").split())
+
+
 def fold(text: str) -> str:
-    """A form of a name that ignores letter case, stray spaces and Unicode composition."""
-    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
+    """A form of a name for comparing: tidy, and without letter case."""
+    return tidy(text).casefold()
 
 
 @dataclass(frozen=True)

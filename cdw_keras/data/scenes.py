@@ -5,6 +5,7 @@ RIM for a fragment's edge and 255 for its core. One warp then moves image and la
 halving it gives soft targets that place edges within a pixel.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,6 +36,7 @@ class Scenes:
         self.input_shape = input_shape
         self._scenes, self._cutouts = ImageStore(scratch), ImageStore(scratch)
         self._pieces: list[tuple[int, np.ndarray, float]] = []  # scene, centre, radius
+        self._by_label: dict[str, list[int]] = defaultdict(list)
         for sample in samples:
             self._add(sample)
 
@@ -45,7 +47,9 @@ class Scenes:
         image = rescale(read_image(sample.path), 2 * input_scale(sample.shape, self.input_shape))
         ids: np.ndarray = np.zeros(sample.shape, np.uint16)
         # Where outlines overlap, the smaller piece is the one on top.
-        for index, region in enumerate(sorted(sample.regions(), key=lambda r: -r.area), start=1):
+        outlines = sorted(sample.outlines, key=lambda outline: -outline.area)
+        for index, outline in enumerate(outlines, start=1):
+            region = outline.region(sample.shape)
             ids[region.slices][region.patch] = index
         ids = cv2.resize(ids, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         plane = np.zeros(ids.shape, np.uint8)
@@ -58,6 +62,7 @@ class Scenes:
             own = np.where(core, 255, mask * RIM).astype(np.uint8)
             plane[box] |= own
             centre = np.array([box[1].start + box[1].stop, box[0].start + box[0].stop]) / 2
+            self._by_label[outlines[index - 1].label].append(len(self._pieces))
             self._pieces.append((len(self), centre, float(np.sqrt(mask.sum() / np.pi))))
             framed = ((2, 2), (2, 2), (0, 0))
             self._cutouts.append(
@@ -81,7 +86,7 @@ class Scenes:
             centre = rng.random(2) * self._scenes.shapes[index][1::-1]
             anchor, radius = np.full(2, size), 0.0
         else:
-            index, centre, radius = self._pieces[rng.integers(len(self._pieces))]
+            index, centre, radius = self._pieces[self._draw_piece(rng)]
             offset = rng.uniform(-0.7, 0.7, 2) * size
             centre, anchor = centre - np.linalg.solve(pose, offset), size + offset
             radius *= _zoom_of(pose)
@@ -94,6 +99,11 @@ class Scenes:
                 self._paste(view, anchor, radius, rng, augment)
         return _part_channels(resize(view, size, size))
 
+    def _draw_piece(self, rng: np.random.Generator) -> int:
+        """Each material equally often, so that a rare and hard one is still learned."""
+        pieces = list(self._by_label.values())[rng.integers(len(self._by_label))]
+        return pieces[rng.integers(len(pieces))]
+
     def _paste(
         self,
         view: np.ndarray,
@@ -103,7 +113,7 @@ class Scenes:
         augment: Augment,
     ) -> None:
         """Slide another fragment towards `anchor` until it touches or overlaps what lies there."""
-        index = int(rng.integers(len(self._pieces)))
+        index = self._draw_piece(rng)
         cutout, pose = self._cutouts.read(index), augment.pose(rng)
         size = int((np.abs(pose) @ cutout.shape[1::-1]).max()) + 2 * _RIM_WIDTH
         piece = warp(cutout, np.array(cutout.shape[1::-1]) / 2, pose, size)

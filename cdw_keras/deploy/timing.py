@@ -1,7 +1,7 @@
 """Timing a model's TFLite formats on this device. Needs no TensorFlow."""
 
 import multiprocessing
-import sys
+import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -27,7 +27,7 @@ class Timing:
     frames_per_second: float
     fragments: float  # in the mean frame
     file_mb: float
-    memory_mb: float | None  # the whole process at its peak; None on Windows
+    memory_mb: float | None  # the whole process at its peak; known on Linux only
 
 
 def time_frame(model: Model, rgb: np.ndarray) -> tuple[float, int]:
@@ -69,9 +69,7 @@ def _time_format(
 
 
 def _peak_mb() -> float | None:
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
+    """Linux's own figure; getrusage would include the peak of the parent process."""
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(peak[1]) * 1024 / 1e6 if peak else None

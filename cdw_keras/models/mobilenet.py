@@ -49,7 +49,8 @@ def build_mobilenet_v4(
     else:
         x = conv_bn(x, 960, 1, "stage4_0")
         x = layers.GlobalAveragePooling2D(keepdims=True, name="pool")(x)
-        x = layers.Flatten(name="features")(conv_bn(x, 1280, 1, "head"))
+        # Pooling one pixel flattens it. A reshape would fix the batch size in TFLite.
+        x = layers.GlobalAveragePooling2D(name="features")(conv_bn(x, 1280, 1, "head"))
         names["stage4_0"] = ("blocks.4.0.conv", "blocks.4.0.bn1")
         names["head"] = ("conv_head", "norm_head")
         names["logits"] = ("classifier", "")

@@ -20,8 +20,12 @@ _HEIC = {".heic", ".heif"}
 _SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
 _ANNOTATION_SUFFIXES = {".json", ".txt", ".xml", ".csv", ".yaml"}
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
-# Files that mark a folder as our own output, whose overlays and tables must not be read as data.
-_OUTPUTS = ({"run.json", "recipe.toml"}, {"fragments.csv"}, {"audit.csv", "findings.csv"})
+# Our own output must not be read as data: a file that marks it, and what lies beside that.
+_OUTPUTS = {
+    "fragments.csv": {"fragments.csv", "fragments.json", "overlays"},
+    "findings.csv": {"findings.csv", "audit.csv", "splits.csv", "data_card.png"},
+}
+_RUN = {"run.json", "recipe.toml"}
 
 
 class ImageError(UserError):
@@ -121,13 +125,14 @@ def list_files(folder: Path) -> list[Path]:
     visited: set[Path] = set()
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
         real = Path(parent).resolve()
-        if real in visited or (visited and any(marks <= set(names) for marks in _OUTPUTS)):
+        if real in visited or (visited and _RUN.issubset(names)):
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(filter(wanted, folders))
-        found += [Path(parent, name) for name in names if wanted(name)]
-    return sorted(found, key=natural_order)
+        ours = {name for mark, beside in _OUTPUTS.items() if mark in names for name in beside}
+        folders[:] = sorted(filter(wanted, set(folders) - ours))
+        found += [Path(parent, name) for name in set(names) - ours if wanted(name)]
+    return sorted(sorted(found), key=natural_order)  # a01 and a1 tie in natural order
 
 
 def find_images(inputs: Iterable[Path]) -> list[Path]:

@@ -17,7 +17,7 @@ def default_threads() -> int:
 
 
 class LiteNetwork:
-    """A TFLite network with a batch of one, called like a Keras model."""
+    """A TFLite network, called like a Keras model."""
 
     def __init__(self, content: bytes, threads: int | None = None) -> None:
         self._interpreter = Interpreter(
@@ -26,16 +26,18 @@ class LiteNetwork:
         self._interpreter.allocate_tensors()
         (self._input,) = self._interpreter.get_input_details()
         (self._output,) = self._interpreter.get_output_details()
+        self._batch = 1
         self.input_shape = tuple(self._input["shape"][1:].tolist())
         self.channels = int(self._output["shape"][-1])
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        outputs = []
-        for image in batch:
-            self._interpreter.set_tensor(self._input["index"], image[None])
-            self._interpreter.invoke()
-            outputs.append(self._interpreter.get_tensor(self._output["index"]))
-        logits = np.concatenate(outputs).astype(np.float32, copy=False)
+        if len(batch) != self._batch:  # One call for all crops keeps the threads busier.
+            self._interpreter.resize_tensor_input(self._input["index"], batch.shape)
+            self._interpreter.allocate_tensors()
+            self._batch = len(batch)
+        self._interpreter.set_tensor(self._input["index"], batch)
+        self._interpreter.invoke()
+        logits = self._interpreter.get_tensor(self._output["index"]).astype(np.float32, copy=False)
         scale, zero_point = self._output["quantization"]
         if scale:
             logits -= zero_point

@@ -11,7 +11,7 @@ from cdw_keras.runtime.region import UNKNOWN, Fragment, Region
 from cdw_keras.runtime.segment import Network, segment
 from cdw_keras.runtime.spec import Spec
 
-_BATCH = 32
+_BATCH = 16
 
 
 class Model:

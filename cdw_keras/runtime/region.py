@@ -57,8 +57,15 @@ class Region:
         return int(np.count_nonzero(self.patch))
 
     @cached_property
+    def _coarse(self) -> tuple[np.ndarray, int]:
+        """The patch thinned to about 200 px across, so that large pieces cost no more."""
+        step = max(1, int(self.area**0.5) // 200)
+        coarse = np.ascontiguousarray(self.patch[::step, ::step])
+        return (coarse, step) if step == 1 or coarse.any() else (self.patch, 1)
+
+    @cached_property
     def _moments(self) -> dict[str, float]:
-        return cv2.moments(self.patch.view(np.uint8), True)
+        return cv2.moments(self._coarse[0].view(np.uint8), True)
 
     @property
     def orientation(self) -> float:
@@ -69,11 +76,12 @@ class Region:
     @cached_property
     def pick_point(self) -> tuple[int, int]:
         """Of the pixels nearly as far from the edge as any, the closest to the centre of mass."""
-        depth = depth_inside(self.patch)
-        ys, xs = np.nonzero(depth >= 0.9 * depth.max())
+        patch, step = self._coarse
+        depth = depth_inside(patch)
+        ys, xs = np.divmod(np.flatnonzero(depth >= 0.9 * depth.max()), depth.shape[1])
         m = self._moments
         best = np.argmin((xs - m["m10"] / m["m00"]) ** 2 + (ys - m["m01"] / m["m00"]) ** 2)
-        return self.box[0] + int(xs[best]), self.box[1] + int(ys[best])
+        return self.box[0] + step * int(xs[best]), self.box[1] + step * int(ys[best])
 
     def mask(self) -> np.ndarray:
         """The mask at the size of the image: bool, height × width."""
@@ -84,7 +92,8 @@ class Region:
     def rle(self) -> dict[str, Any]:
         """COCO's uncompressed run-length encoding, which runs down the columns."""
         height, width = self.image_shape
-        columns, rows = np.nonzero(np.diff(self.patch.T, axis=1, prepend=False, append=False))
+        changes = np.diff(self.patch, axis=0, prepend=False, append=False)
+        rows, columns = np.divmod(np.flatnonzero(changes), changes.shape[1])
         flips = (columns + self.box[0]) * height + rows + self.box[1]
         flips, times = np.unique(flips, return_counts=True)
         flips = flips[(times == 1) & (flips < height * width)]  # A run may span two columns.

@@ -42,7 +42,7 @@ def build_classifier(recipe: Recipe, spec: Spec) -> keras.Model:
 def fit_segmenter(dataset: Dataset, recipe: Recipe, run: Run) -> None:
     stage, shape = recipe.segmenter, run.spec.input_shapes["segmenter"][:2]
     keras.utils.set_random_seed(recipe.seed)
-    filters = [int(width) for width in stage.filters]
+    filters = None if stage.filters == "auto" else stage.filters
     model = models.build_unet((None, None, 3), 2, filters, slim=stage.network == "slim")
     scenes = Scenes(dataset.split("train"), shape, run.folder)
     samples = dataset.split("val")

@@ -41,12 +41,13 @@ def train(
         out: The run folder, which must be new or empty. Defaults to a new folder in `runs/`.
         recipe: A built-in name, a TOML file or a `Recipe`.
         settings: Changes to the recipe by dotted key, such as {"segmenter.epochs": 5}.
-        resume: Continue the run in `out` with its own recipe. If there is none, start it.
+        resume: Continue the run in `out` with its own recipe. If there is none and `data` is
+            given, start it.
     """
     started = time.monotonic()
     name = Path(os.path.abspath(data)).stem if data is not None else "synthetic"  # noqa: PTH100
     folder = Path(out).expanduser() if out is not None else default_folder(name, resume)
-    if resume and Run.exists(folder):
+    if resume and (Run.exists(folder) or data is None):
         run = Run.open(folder)
         if run.finished:
             log.info("%s is already finished; nothing was changed.", folder)

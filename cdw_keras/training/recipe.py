@@ -70,7 +70,7 @@ class ClassifierRecipe:
     weight_decay: Share = 0.05
     label_smoothing: Share = 0.1
     min_confidence: Share = 0.0
-    augment: Augment = Augment(zoom=0.15, crowd=0.2)
+    augment: Augment = Augment(zoom=0.15, blur=0.05, crowd=0.2)
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -140,7 +140,7 @@ def load_recipe(recipe: str | os.PathLike[str] | Recipe = "default") -> Recipe:
     if path is None:
         raise UserError(f"--recipe {recipe} is neither a file nor one of: {', '.join(names)}.")
     try:
-        content = tomllib.loads(read_text(path))
+        content = tomllib.loads("\n".join(read_text(path).splitlines()))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML ({error}). Mend that line.") from error
     return Recipe().replace(dict(_flatten(content)), str(path))

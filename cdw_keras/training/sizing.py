@@ -66,11 +66,8 @@ def resolve(recipe: Recipe, dataset: Dataset) -> Recipe:
     extents = [outline.extent for sample in samples for outline in sample.outlines]
     one_pass = math.ceil(len(extents) / recipe.classifier.batch_size)
     if dataset.outlined:
-        slim = recipe.segmenter.network == "slim"
-        filters = choose(
-            "segmenter.filters", (16, 32, 48, 64) if slim else (64, 128, 256, 512, 1024)
-        )
-        if slim and len(filters) > 4:
+        filters = recipe.segmenter.filters
+        if recipe.segmenter.network == "slim" and filters != "auto" and len(filters) > 4:
             raise UserError("segmenter.filters has five levels. Give the slim U-Net two to four.")
         shape = _input_shape(samples, choose("segmenter.input_size", _input_size(samples)))
         large = float(np.percentile(_fragments(samples, shape)[1], 90))

@@ -17,6 +17,7 @@ from cdw_keras.data.dataset import (
     Outline,
     Sample,
     fold,
+    tidy,
 )
 from cdw_keras.data.readers.shapes import BoxOnly, Frame, Shape, SizeMismatch
 from cdw_keras.errors import UserError
@@ -68,6 +69,7 @@ class Source:
         self._samples: dict[Path, Sample] = {}
         self._findings: list[Finding] = []
         self._outlined = False
+        self._image_folders = {image.parent for image in self.images}
         self._by_name = defaultdict(list)
         self._by_stem = defaultdict(list)
         for image in self.images:
@@ -129,17 +131,24 @@ class Source:
             self._findings.append(Finding("missing image", written, detail, IMAGE_LEFT_OUT))
         return found
 
-    def image_like(self, annotation: Path, stem: str | None = None) -> Path | None:
+    def image_like(self, annotation: Path) -> Path | None:
         """The image that shares its name, but for the extension, with an annotation file."""
-        images = self._by_stem.get(fold(stem or annotation.stem), ())
-        return self._closest([image for image in images if image != annotation], annotation)
+        images = self._by_stem.get(fold(annotation.stem), [])
+        if annotation.parent in self._image_folders:  # Not a namesake in another class's folder.
+            images = [image for image in images if image.parent == annotation.parent]
+        return self._closest(images, annotation)
+
+    def _split_by_folder(self, path: Path) -> str | None:
+        return next(filter(None, map(split_named, self.folders(path))), None)
 
     def _closest(self, images: Sequence[Path], annotation: Path) -> Path | None:
-        """The one image that shares the most folder names with an annotation file."""
+        """The one image that shares the most folders with an annotation file of its split."""
 
         def clues(path: Path) -> set[str]:
             return {split_named(name) or fold(name) for name in self.folders(path)}
 
+        if split := self._split_by_folder(annotation):
+            images = [image for image in images if self._split_by_folder(image) in (split, None)]
         wanted = clues(annotation) | {split_in_file_name(annotation)}
         ranks = [(len(clues(p) & wanted), p.parent == annotation.parent) for p in images]
         best = max(ranks, default=None)
@@ -173,7 +182,7 @@ class Source:
             yield
         except UserError:
             raise
-        except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             problem = f"{error} is missing" if isinstance(error, KeyError) else error
             raise UserError(
                 f"{file} is not valid {format_name} ({problem}). Mend it or export it again."
@@ -199,13 +208,13 @@ class Source:
         if frame.rescaled:
             self.note("size mismatch", image, frame.rescaled, "outlines rescaled")
         if isinstance(content, str):
-            outlines = [Outline.whole(content.strip(), *frame.shape)]
+            outlines = [Outline.whole(tidy(content), *frame.shape)]
         else:
             self._outlined = True
             outlines = self._outlines(image, content, frame)
             if content and not outlines:  # As an empty scene it would teach "nothing is here".
                 return self.note("no usable outline", image, "every shape on it was left out")
-        split = split or next(filter(None, map(split_named, self.folders(image))), None)
+        split = split or self._split_by_folder(image)
         sample = Sample(image, self.name(image), frame.shape, tuple(outlines), split, group)
         earlier = self._samples.setdefault(image, sample)
         if earlier != sample:
@@ -218,7 +227,7 @@ class Source:
     def _outlines(self, image: Path, shapes: Sequence[Shape], frame: Frame) -> list[Outline]:
         outlines = []
         for shape in shapes:
-            label = shape.label.strip()
+            label = tidy(shape.label)
             if isinstance(shape, BoxOnly):
                 self.note(_BOX_ONLY, image, f"a {label} {shape.kind}", OUTLINE_LEFT_OUT)
             elif not label:
@@ -236,7 +245,8 @@ class Source:
         if not any(sample.outlines for sample in samples):
             if any(finding.kind == _BOX_ONLY for finding in self._findings):
                 raise UserError(f"{self.path} {_BOX_ADVICE}")
-            cause = next((f" ({f.path}: {f.detail})" for f in self._findings), "")
+            causes = (f" ({f.path}: {f.detail})" for f in self._findings)
+            cause = next(causes, " (its label files are empty)")
             raise UserError(
                 f"{self.path} holds no usable labelled image{cause}. Check that the photos are "
                 "readable and lie beside their labels."

@@ -17,7 +17,7 @@ _HEADINGS = {
     "split": ("split", "set", "subset"),
     "group": ("group", "groupid", "object", "objectid"),
 }
-_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_NO_VALUE = {"", "-", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#ref!", "#value!", "#name?"}
 
 Rows = list[tuple[int, dict[str, str]]]
 
@@ -42,19 +42,36 @@ def _add(source: Source, file: Path, number: int, row: dict[str, str]) -> None:
     if not path:
         source.note("missing image", file, f"line {number} has no path", "row left out")
     elif image := source.find_image(path, file):
+        if "label" not in row:  # A list of splits or groups, for photos in class folders.
+            label = next((n for n in source.folders(image)[::-1] if not split_named(n)), "")
         if fold(split) not in _NO_VALUE and not split_named(split):
             raise UserError(
                 f"{file}, line {number}: the split {split!r} is unknown. Write train, val or test."
             )
-        if fold(label) in _NO_VALUE - {"none"}:
+        if fold(label) in _NO_VALUE:
             source.note("no labels", image, f"line {number} of {file.name} has no label")
         else:
             source.add(
                 image,
                 label,
                 split=split_named(split) or split_in_file_name(file),
-                group=None if fold(group) in _NO_VALUE else fold(group),
+                group=_group(fold(group)),
             )
+
+
+def _group(cell: str) -> str | None:
+    """One spelling for each group; a spreadsheet turns 7 into 7.0 in a column with gaps."""
+    if cell in _NO_VALUE | {"none"}:
+        return None
+    try:
+        return f"{float(cell):.15g}"
+    except ValueError:
+        return cell
+
+
+def _is_header(row: list[str]) -> bool:
+    columns = _columns(row)
+    return "path" in columns and len(columns) > 1
 
 
 def _rows(file: Path) -> Rows | None:
@@ -63,7 +80,7 @@ def _rows(file: Path) -> Rows | None:
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True)
         try:
-            header = next((row for row in reader if {"path", "label"} <= set(_columns(row))), None)
+            header = next((row for row in reader if _is_header(row)), None)
             if header is None:
                 continue
             columns = _columns(header)
@@ -71,7 +88,8 @@ def _rows(file: Path) -> Rows | None:
             for row in reader:
                 if any(cell.strip() for cell in row[len(header) :]):
                     raise csv.Error(f"more cells than headings; quote any {separator!r} in a cell")
-                cells = {k: from_cell(row[i].strip()) for k, i in columns.items() if i < len(row)}
+                padded = row + [""] * len(header)
+                cells = {key: from_cell(padded[index].strip()) for key, index in columns.items()}
                 if any(cells.values()) and row != header and not row[0].startswith("# "):
                     rows.append((reader.line_num, cells))
         except csv.Error as error:

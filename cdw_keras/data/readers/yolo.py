@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from cdw_keras.data.dataset import fold
+from cdw_keras.data.dataset import SPLITS, fold
 from cdw_keras.data.readers.shapes import BoxOnly, Polygons, Shape
 from cdw_keras.data.readers.source import Source
 from cdw_keras.errors import UserError
@@ -22,27 +22,36 @@ def read(source: Source) -> bool:
         for file in source.files
         if file.suffix.lower() == ".txt" and (image := source.image_like(file))
     }
-    names = _names(source) if pairs else {}
+    names, folders = _settings(source) if pairs else ({}, {})
     if not names and not any("labels" in map(fold, source.folders(f)) for f in pairs.values()):
         return False  # Notes beside photos are not labels.
     for image, file in pairs.items():
-        source.add(image, _shapes(file, names), split=source.listed_split(image))
+        split = next((folders[parent] for parent in image.parents if parent in folders), None)
+        source.add(image, _shapes(file, names), split=split or source.listed_split(image))
     return True
 
 
-def _names(source: Source) -> dict[int, str]:
+def _settings(source: Source) -> tuple[dict[int, str], dict[Path, str]]:
+    """The class names, and the split of each folder that the YAML file names."""
     for file in source.annotation_files(*_SETTINGS):
         try:
             # BaseLoader keeps every value as text, so a class called "no" or "1.10" survives.
             settings = yaml.load(read_text(file), yaml.BaseLoader)
         except yaml.YAMLError as error:
-            raise UserError(f"{file} is not valid YAML ({error}). Mend it.") from error
+            cause = " ".join(str(error).split())
+            raise UserError(f"{file} is not valid YAML ({cause}). Mend it.") from error
         if isinstance(settings, dict) and "names" in settings:
-            names = settings["names"]
             with source.parsing(file, "YOLO settings"):
+                names = settings["names"]
                 pairs = enumerate(names) if isinstance(names, list) else names.items()
-                return {int(index): str(name) for index, name in pairs}
-    return source.listed_classes()
+                folders = {
+                    file.parent / folder.removeprefix("../"): split  # as Roboflow writes them
+                    for split in SPLITS[::-1]  # A folder given for two splits is the earlier's.
+                    for entry in [settings.get(split) or []]
+                    for folder in ([entry] if isinstance(entry, str) else entry)
+                }
+                return {int(index): str(name) for index, name in pairs}, folders
+    return source.listed_classes(), {}
 
 
 def _shapes(file: Path, names: dict[int, str]) -> list[Shape]:

@@ -1,0 +1,65 @@
+"""The YOLO side of `versus_yolo.py`. Runs in Ultralytics's environment, in a scratch folder.
+
+The networks are untrained: they find nothing, so they spend no time on suppression or masks.
+Each is timed by the runtime's own call, without Ultralytics's wrapper. Both favour YOLO.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+Runner = Callable[[np.ndarray], object]
+
+
+def build_runners(frames: np.ndarray, threads: int) -> dict[str, Runner]:
+    # No downloads, no installs and no usage reports.
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", CI="true", NNCF_CI="1")
+    import nncf
+    import onnxruntime
+    import openvino
+    from ultralytics import YOLO
+
+    runners: dict[str, Runner] = {}
+    for name in ("yolo11n-seg", "yolo26n-seg"):
+        YOLO(f"{name}.yaml").save(f"{name}.pt")
+        file = YOLO(f"{name}.pt").export(format="onnx", imgsz=640)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        runners[f"{name}, ONNX Runtime"] = lambda x, s=session: s.run(None, {"images": x})
+        core = openvino.Core()
+        samples = nncf.Dataset(list(frames), as_input)
+        quantised = nncf.quantize(
+            core.read_model(file), samples, preset=nncf.QuantizationPreset.MIXED, subset_size=4
+        )
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        compiled = core.compile_model(quantised, "CPU", settings)
+        runners[f"{name}, OpenVINO int8"] = lambda x, c=compiled: c(x, share_outputs=True)
+    return runners
+
+
+def as_input(frame: np.ndarray) -> np.ndarray:
+    return np.multiply(frame.transpose(2, 0, 1)[None], 1 / 255, dtype=np.float32, order="C")
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w", 1)
+    os.dup2(2, 1)  # The libraries' chatter must stay out of the replies.
+    frames = np.load("frames.npy")
+    runners = build_runners(frames, int(sys.argv[1]))
+    print(json.dumps(list(runners)), file=replies)
+    for line in sys.stdin:
+        seconds = []
+        for frame in frames:
+            started = time.perf_counter()
+            runners[line.strip()](as_input(frame))
+            seconds.append(time.perf_counter() - started)
+        print(json.dumps(seconds), file=replies)
+
+
+if __name__ == "__main__":
+    main()

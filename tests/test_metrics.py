@@ -1,0 +1,125 @@
+import contextlib
+import copy
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from cdw_keras.data.dataset import Outline, Sample
+from cdw_keras.deploy.gate import shortfalls
+from cdw_keras.evaluation.coco_ap import MaskAP
+from cdw_keras.evaluation.matching import compare_image
+from cdw_keras.evaluation.metrics import summarise
+from cdw_keras.runtime.region import Fragment, Region
+
+SHAPE = (40, 200)
+
+
+def box(x, width=10):
+    return Region((x, 0, x + width, 10), np.ones((10, width), bool), SHAPE)
+
+
+def image(truths, guesses):
+    sample = Sample(Path(), "a", SHAPE, tuple(Outline.of(label, box(x)) for label, x in truths))
+    fragments = [
+        Fragment(box(x).box, box(x).patch, SHAPE, label, label, confidence, 1.0, {})
+        for label, x, confidence in guesses
+    ]
+    return compare_image(sample, fragments, {"a": "a", "b": "b"})
+
+
+def test_scores_on_a_case_worked_by_hand():
+    images = [
+        image([("a", 0), ("b", 20), ("A", 40)], [("a", 0, 0.9), ("a", 22, 0.8), ("b", 80, 0.7)]),
+        image([("b", 0)], [("b", 0, 0.9)]),
+        image([], []),
+    ]
+    scores = summarise(images, ["a", "b"], outlined=True)
+    expected = {
+        "iou": 280 / 520,
+        "f1": 560 / 800,
+        "iou_per_image": (180 / 420 + 1) / 2,
+        "recall": 3 / 4,
+        "precision": 3 / 4,
+        "accuracy": 2 / 3,
+        "balanced_accuracy": 3 / 4,
+    }
+    assert {key: scores[key]["value"] for key in expected} == pytest.approx(expected)
+    assert scores["classes"]["a"]["iou"]["value"] == pytest.approx(100 / 300)
+    assert scores["confusion"] == {
+        "labels": ["a", "b"],
+        "counts": [[1, 0], [1, 1]],
+        "missed": [1, 0],
+        "extra": [0, 1],
+    }
+    assert (scores["accuracy"]["low"], scores["accuracy"]["high"]) == (0.5, 1.0)
+
+
+def test_a_model_that_finds_nothing_scores_zero():
+    scores = summarise([image([("new", 0)], [])], ["a", "b"], outlined=True)
+    assert [scores[key]["value"] for key in ("iou", "mask_ap", "recall", "accuracy")] == [
+        0,
+        0,
+        0,
+        None,
+    ]
+
+
+def plain_pycocotools(images):
+    truths, guesses = [], []
+    for index, item in enumerate(images):
+        for label, region in zip(item.labels, item.sample.regions(), strict=True):
+            truths.append(region.coco(index, "ab".index(label)) | {"id": len(truths) + 1})
+        for guess in item.guesses:
+            entry = guess.outline.region(SHAPE).coco(index, "ab".index(guess.outline.label))
+            guesses.append(entry | {"score": guess.score})
+    coco = COCO()
+    entries = [{"id": i, "height": SHAPE[0], "width": SHAPE[1]} for i in range(len(images))]
+    coco.dataset = {
+        "info": {},
+        "images": entries,
+        "annotations": truths,
+        "categories": [{"id": 0}, {"id": 1}],
+    }
+    with contextlib.redirect_stdout(io.StringIO()):
+        coco.createIndex()
+        evaluation = COCOeval(coco, coco.loadRes(guesses), "segm")
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    return evaluation.stats[0]
+
+
+@pytest.mark.parametrize("selection", [range(6), [0, 0, 2, 3, 3, 5]])
+def test_mask_ap_and_its_resamples_equal_plain_pycocotools(selection):
+    rng = np.random.default_rng(0)
+    images = []
+    for _ in range(6):
+        truths = [(rng.choice(["a", "b"]), x) for x in range(0, 160, 20)]
+        guesses = [
+            (k if rng.random() < 0.8 else "a", x + int(rng.integers(4)), rng.random())
+            for k, x in truths
+        ]
+        images.append(image(truths, guesses))
+    ours = MaskAP(images, ["a", "b"]).table(np.array(selection)).mean()
+    assert 0.1 < ours == pytest.approx(plain_pycocotools([images[i] for i in selection]))
+
+
+def test_gate_refuses_a_real_loss_but_not_one_borderline_piece():
+    def scores(accuracy, rare, pieces=1000):
+        classes = {"rare": {"pieces": pieces // 10, "recall": {"value": rare}}}
+        return {"pieces": pieces, "accuracy": {"value": accuracy}, "classes": classes}
+
+    reference = scores(0.95, 0.9)
+    assert shortfalls(reference, copy.deepcopy(reference)) == []
+    assert shortfalls(reference, scores(0.943, 0.88)) == []
+    assert shortfalls(reference, scores(0.93, 0.9)) == [
+        "material accuracy falls from 0.950 to 0.930"
+    ]
+    assert shortfalls(reference, scores(0.945, 0.85)) == [
+        "recall of rare falls from 0.900 to 0.850"
+    ]
+    assert shortfalls(scores(0.95, 1, 20), scores(0.9, 0.5, 20)) == []
