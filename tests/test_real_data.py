@@ -78,3 +78,14 @@ def test_the_bundled_model_follows_other_sizes(real):
     for side in (320, 3000):
         found = sum(len(model.predict(cv2.resize(photo, (side, side)))) for photo in photos[:8])
         assert found == pytest.approx(sum(counts[:8]), rel=0.05)
+
+
+def test_the_bundled_model_finds_a_piece_cut_out_of_a_frame(real):
+    model = cdw_keras.load("belt")
+    hits = []
+    for sample in read_dataset(real / "belt/valid").samples[:20]:
+        x, y = sample.regions()[0].pick_point
+        x0, y0 = max(x - 70, 0), max(y - 70, 0)
+        fragments = model.predict(read_image(sample.path)[y0 : y + 70, x0 : x + 70])
+        hits.append(any(fragment.mask()[y - y0, x - x0] for fragment in fragments))
+    assert np.mean(hits) >= 0.9

@@ -33,7 +33,7 @@ def model(min_confidence=0.0):
     spec = Spec(
         ["red", "green", "blue"],
         ClassifierSpec(32, 1.15, "neighbours", min_confidence),
-        SegmenterSpec(160, 160, 4, 20, (12, 40), 0.5),
+        SegmenterSpec(160, 160, 4, 20, 12, 0.5, 0.5),
     )
     return Model(spec, {"segmenter": segmenter, "classifier": classifier}, "stand-in")
 

@@ -12,24 +12,35 @@ from cdw_keras.runtime.spec import SegmenterSpec
 
 # uint8 RGB, batch × height × width × 3, to float32 logits.
 Network = Callable[[np.ndarray], np.ndarray]
+Found = list[tuple[Region, float]]
 
 _CROWD = 8  # Fewer small blobs than this are debris, not a sign that the image needs zooming.
 _MAX_RESCALES = 2
+_MAX_SCALE = 4.0
 
 
-def segment(image: np.ndarray, network: Network, spec: SegmenterSpec) -> list[tuple[Region, float]]:
+def segment(image: np.ndarray, network: Network, spec: SegmenterSpec) -> Found:
     """Each fragment's mask at the image's own resolution, with its objectness."""
+    scales = [min(input_scale(image.shape, (spec.height, spec.width)), _MAX_SCALE)]
+    if scales[0] > 1.5 * spec.training_scale:
+        scales.append(spec.training_scale)  # A small image is a shrunken frame, or a cut from one.
+    results = [_segment_from(scale, image, network, spec) for scale in scales]
+    floor = spec.min_objectness or 0  # At the wrong scale, pieces break into barely passing bits.
+    return max(results, key=lambda found: sum((objectness - floor) ** 2 for _, objectness in found))
+
+
+def _segment_from(scale: float, image: np.ndarray, network: Network, spec: SegmenterSpec) -> Found:
+    """Segment at a scale, or at a finer one if that shows a crowd of unusually small blobs."""
     shape = (image.shape[0], image.shape[1])
-    scale = min(input_scale(shape, (spec.height, spec.width)), 4.0)
     for attempt in range(_MAX_RESCALES + 1):
         scaled = rescale(image, scale)
         logits, stride = _tiled_logits(scaled, network, spec)
         count, ids, stats, _ = cv2.connectedComponentsWithStats(
             (logits[..., 0] > 0).view(np.uint8), connectivity=4
         )
-        wanted = scale * _zoom(stats[1:, cv2.CC_STAT_AREA], logits, stride, spec)
-        wanted = min(wanted, max(scale, 1.0))  # Enlarging an image shows nothing new.
-        if attempt == _MAX_RESCALES or 0.8 < wanted / scale < 1.25:
+        wanted = scale * _zoom(stats[1:, cv2.CC_STAT_AREA] * stride**2, spec)
+        wanted = min(wanted, 1.0)  # Enlarging an image shows nothing new.
+        if attempt == _MAX_RESCALES or wanted < 1.25 * scale:
             break
         scale = wanted
 
@@ -52,27 +63,14 @@ def segment(image: np.ndarray, network: Network, spec: SegmenterSpec) -> list[tu
     return found
 
 
-def _zoom(areas: np.ndarray, logits: np.ndarray, stride: int, spec: SegmenterSpec) -> float:
-    """The factor that brings blobs of unfamiliar size to the size seen in training, else 1."""
-    low, high = spec.size_range
-    size = _middle_size(areas) * stride
-    if size < low and len(areas) >= _CROWD:
-        return spec.typical_size / size
-    if size > high:
-        # A heap of ordinary pieces is one large blob too, but its cores are small.
-        stats = cv2.connectedComponentsWithStats((logits[..., -1] > 0).view(np.uint8))[2]
-        if _middle_size(stats[1:, cv2.CC_STAT_AREA]) * stride > high:
-            return spec.typical_size / size
-    return 1.0
-
-
-def _middle_size(areas: np.ndarray) -> float:
-    """The size of the blob that holds the median foreground cell; 0 if there is none."""
-    if not len(areas):
-        return 0.0
+def _zoom(areas: np.ndarray, spec: SegmenterSpec) -> float:
+    """The factor that brings a crowd of small blobs to the size seen in training, or else 1."""
+    if len(areas) < _CROWD:
+        return 1.0
     areas = np.sort(areas)
     covered = np.cumsum(areas)
-    return math.sqrt(areas[np.searchsorted(covered, covered[-1] / 2)])
+    size = math.sqrt(areas[np.searchsorted(covered, covered[-1] / 2)])  # at the median pixel
+    return spec.typical_size / size if size < spec.small_size else 1.0
 
 
 def _tiled_logits(

@@ -27,13 +27,13 @@ class SegmenterSpec:
     width: int
     min_size: float  # smaller blobs are dropped
     typical_size: float  # the median training fragment
-    size_range: tuple[float, float]  # the sizes that training covered well
+    small_size: float  # a crowd of blobs below this is zoomed in on
+    training_scale: float  # the median factor from a training photo to the input
     min_objectness: float | None  # None keeps every blob; the export chooses a value
 
     def __post_init__(self) -> None:
-        low, high = self.size_range
-        object.__setattr__(self, "size_range", (low, high))
-        if not (min(self.height, self.width) >= 16 and 0 < low <= self.typical_size <= high):
+        sizes = (self.typical_size, self.small_size, self.training_scale)
+        if not (min(self.height, self.width) >= 16 and min(sizes) > 0):
             raise ValueError("the segmenter's sizes are out of range")
         if not (self.min_size >= 0 and 0 <= (self.min_objectness or 0) <= 1):
             raise ValueError("the segmenter's thresholds are out of range")

@@ -97,12 +97,14 @@ def describe(recipe: Recipe, dataset: Dataset) -> Spec:
         shape = _input_shape(samples, int(recipe.segmenter.input_size))
         sizes, _ = _fragments(samples, shape)
         threshold = recipe.segmenter.min_objectness
-        tiny, small, typical, large = np.percentile(sizes, (2, 10, 50, 98)).tolist()
+        scale = float(np.median([input_scale(sample.shape, shape) for sample in samples]))
+        tiny, small, typical = np.percentile(sizes, (2, 10, 50)).tolist()
         segmenter = SegmenterSpec(
             *shape,
             min_size=round(min(tiny / 2, typical / 3), 1),
             typical_size=round(typical, 1),
-            size_range=(round(0.8 * small, 1), round(1.3 * large, 1)),
+            small_size=round(0.8 * small, 2),
+            training_scale=round(scale, 4),
             min_objectness=None if threshold == "auto" else threshold,
         )
     labels = sorted({o.label for sample in samples for o in sample.outlines if not o.disputed})
