@@ -352,3 +352,21 @@ def test_yolo_splits_follow_the_yaml_file(tmp_path):
         files |= {f"{month}/images/a.png": PHOTO, f"{month}/labels/a.txt": yolo()}
     splits = {sample.name: sample.split for sample in read_dataset(build(tmp_path, files)).samples}
     assert splits == {"may/images/a.png": "train", "june/images/a.png": "val"}
+
+
+TILE = mask_of("tile").astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("masks", "counts"),
+    [
+        ({"set/AAC": BRICK, "set/tile": BRICK * 255}, {"AAC": 1, "tile": 1}),
+        ({"train": BRICK, "val": BRICK * 255}, {"fragment": 2}),
+        ({"train": BRICK * 128 + TILE * 255, "val": TILE * 255}, {"class 128": 1, "class 255": 2}),
+        ({"train": BRICK + TILE * 255, "val": TILE * 2}, {"class 1": 1, "class 2": 1}),
+    ],
+)
+def test_mask_values_mean_the_same_in_every_file(tmp_path, masks, counts):
+    for folder, mask in masks.items():
+        build(tmp_path / folder, {"images/a.png": PHOTO, "masks/a.png": mask})
+    assert read_dataset(tmp_path).counts() == counts

@@ -24,6 +24,7 @@ from helpers import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cdw_keras
+from cdw_keras.data.synthetic import render_scene
 from cdw_keras.deploy import exporting
 from cdw_keras.evaluation.job import evaluate
 from cdw_keras.runs import Run
@@ -169,6 +170,8 @@ def test_a_killed_run_resumes_to_the_same_weights(classified, classifier_options
 def test_mistakes_are_refused_before_a_run_folder_is_made(tmp_path, photos):
     (tmp_path / "empty").mkdir()
     save(tmp_path / "few/a/1.png", texture(0))
+    save(tmp_path / "few/b/1.png", texture(1))
+    save(tmp_path / "few/c/1.png", texture(2))
     none = ("--set", "split.weights=none")
     for options, words in [
         (("--data", tmp_path / "missing"), ("missing", "--data")),
@@ -196,3 +199,18 @@ def test_without_data_it_trains_offline_and_says_what_to_do_next(tmp_path):
 def test_the_example_prints_pick_points(trained, scenes):
     done = python(ROOT / "examples/pick_points.py", trained, next((scenes / "test").glob("*.png")))
     assert done.returncode == 0 and done.stdout.count("pick at") >= 5
+
+
+def test_binary_masks_train_the_papers_unet_with_one_material(tmp_path):
+    for index in range(12):
+        image, pieces = render_scene(index, (128, 128), 2)
+        save(tmp_path / f"data/images/{index}.png", image)
+        save(tmp_path / f"data/masks/{index}.png", np.any([r.mask() for _, r in pieces], axis=0))
+    stage = {"network": "paper", "filters": [8, 16], "input_size": 64, "epochs": 2, "steps": 60}
+    settings = {f"segmenter.{key}": value for key, value in stage.items()}
+    settings |= {"classifier.epochs": 1, "classifier.steps": "auto", "classifier.size": 32}
+    run = train(tmp_path / "data", tmp_path / "run", "synthetic", settings)
+    assert metrics_of(run.folder)["test"]["iou"]["value"] > 0.7
+    assert {(f.label, f.confidence) for f in cdw_keras.load(run.folder).predict(image)} == {
+        ("fragment", 1)
+    }

@@ -119,6 +119,10 @@ class Dataset:
         """The findings that cost a whole image."""
         return [finding for finding in self.findings if finding.action == IMAGE_LEFT_OUT]
 
+    def taught(self, split: str) -> set[str]:
+        """The labels of which a split has an undisputed example."""
+        return {o.label for sample in self.split(split) for o in sample.outlines if not o.disputed}
+
     def counts(self, split: str | None = None) -> Counter[str]:
         """The number of pieces with each label, in one split or in all."""
         samples = self.split(split) if split else self.samples

@@ -83,11 +83,12 @@ def _deal(groups: list[list[Sample]], shares: dict[str, float], seed: int) -> li
 def require_all_splits(dataset: Dataset) -> None:
     """Refuse data from which no model can be trained and scored."""
     for name in SPLITS:
-        if not any(not o.disputed for sample in dataset.split(name) for o in sample.outlines):
+        if not dataset.taught(name) & dataset.taught("train"):
             groups = len({sample.group for sample in dataset.samples})
             raise UserError(
-                f"{dataset.root} leaves no labelled image for the {name} split: it has "
-                f"{len(dataset.samples)} images in {groups} groups of look-alikes. Add photos."
+                f"{dataset.root} leaves the {name} split no image of a material that is trained "
+                f"on: it has {len(dataset.samples)} images in {groups} groups of look-alikes. Add "
+                "photos, so that each split has each material."
             )
     if not dataset.outlined and len(dataset.counts("train")) < 2:
         raise UserError(

@@ -8,7 +8,7 @@ import cdw_keras
 from cdw_keras.data.audit import clean
 from cdw_keras.data.dataset import Dataset, Sample
 from cdw_keras.data.readers import read_dataset
-from cdw_keras.data.readers.source import split_named
+from cdw_keras.data.readers.listing import split_named
 from cdw_keras.data.splits import saved_rows
 from cdw_keras.errors import UserError
 from cdw_keras.evaluation.matching import compare

@@ -12,7 +12,6 @@ from cdw_keras.data.dataset import Dataset
 from cdw_keras.data.pieces import ROOM_TO_TURN, Pieces
 from cdw_keras.data.pipelines import Example, ordered_batches, training_batches
 from cdw_keras.data.scenes import Scenes
-from cdw_keras.errors import UserError
 from cdw_keras.files import atomic
 from cdw_keras.runs import Run
 from cdw_keras.runtime.spec import Spec
@@ -59,11 +58,6 @@ def fit_classifier(dataset: Dataset, recipe: Recipe, run: Run) -> None:
     model = build_classifier(recipe, run.spec)
     pieces = Pieces(dataset.split("train"), labels, spec, ROOM_TO_TURN, run.folder)
     held_out = Pieces(dataset.split("val"), labels, spec, scratch=run.folder)
-    if not held_out:
-        raise UserError(
-            f"The validation split of {dataset.root} holds none of the training labels "
-            f"({', '.join(labels)}). Add some to it."
-        )
     validation = ordered_batches(held_out.whole, len(held_out), stage.batch_size)
     draw = functools.partial(pieces.random, augment=stage.augment)
     pictures = ConfusionMatrix(run.logs("classifier"), validation, labels)

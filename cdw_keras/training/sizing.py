@@ -65,6 +65,8 @@ def resolve(recipe: Recipe, dataset: Dataset) -> Recipe:
 
     extents = [outline.extent for sample in samples for outline in sample.outlines]
     one_pass = math.ceil(len(extents) / recipe.classifier.batch_size)
+    if len(dataset.taught("train")) == 1:
+        choose("classifier.steps", 1)  # With one material there is nothing to learn.
     if dataset.outlined:
         filters = recipe.segmenter.filters
         if recipe.segmenter.network == "slim" and filters != "auto" and len(filters) > 4:
@@ -107,5 +109,4 @@ def describe(recipe: Recipe, dataset: Dataset) -> Spec:
             training_scale=round(scale, 4),
             min_objectness=None if threshold == "auto" else threshold,
         )
-    labels = sorted({o.label for sample in samples for o in sample.outlines if not o.disputed})
-    return Spec(labels, classifier, segmenter, licence=recipe.licence)
+    return Spec(sorted(dataset.taught("train")), classifier, segmenter, licence=recipe.licence)

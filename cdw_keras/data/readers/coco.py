@@ -5,8 +5,9 @@ from typing import Any
 
 from pycocotools import mask as coco_mask
 
+from cdw_keras.data.readers.listing import split_in_file_name
 from cdw_keras.data.readers.shapes import BoxOnly, Pixels, Polygons, Shape
-from cdw_keras.data.readers.source import Source, split_in_file_name
+from cdw_keras.data.readers.source import Source
 from cdw_keras.runtime.images import MAX_PIXELS
 from cdw_keras.runtime.region import Region
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from cdw_keras.data.dataset import OUTLINE_LEFT_OUT, Outline, fold
 from cdw_keras.data.readers.shapes import Pixels
-from cdw_keras.data.readers.source import Source, split_named
+from cdw_keras.data.readers.source import Source
 from cdw_keras.files import read_text
 from cdw_keras.runtime.images import ImageError, open_image, orientation_of, upright
 from cdw_keras.runtime.region import Region
@@ -44,17 +44,18 @@ def read(source: Source) -> bool:
             source.note("unreadable file", image, f"its mask {source.name(file)}: {error.reason}")
     indices, colours = _class_names(source)
     values = {value for _, found, _ in pieces.values() for value, _ in found} - {_Value()}
-    materials = {image: _material(source, image) for image in pieces}
-    by_folder = len(set(materials.values())) > 1
+    materials = source.class_folders(pieces, skip=_IMAGE_FOLDERS)
+    binary = len(values) < 2 or values == {_Value(1), _Value(255)}
+    by_value = not binary and len(set(materials.values())) < 2
     for image, (shape, found, specks) in pieces.items():
         if specks:
             source.note("specks in mask", image, f"{specks} tiny blobs", OUTLINE_LEFT_OUT)
         shapes = []
         for value, outline in found:
             label = colours.get(value.colour) or indices.get(value.index)
-            if not label and len(values) > 1 and value != _Value() and not by_folder:
+            if not label and by_value and value != _Value():
                 label = f"#{value.colour:06x}" if value.index is None else f"class {value.index}"
-            label = label or materials[image] or "fragment"
+            label = label or materials.get(image) or "fragment"
             if fold(label).strip("_") != "background":
                 shapes.append(Pixels(label, outline.region(shape)))
         if not shapes:
@@ -82,12 +83,6 @@ def _pair(source: Source) -> dict[Path, Path]:
         return {}  # More likely a class of photos that is called "masks" or "labels".
     source.ignore(pairs.values())
     return pairs
-
-
-def _material(source: Source, image: Path) -> str | None:
-    """The class folder around an image, if there is one."""
-    folders = source.folders(image)
-    return next((n for n in folders if fold(n) not in _IMAGE_FOLDERS and not split_named(n)), None)
 
 
 def _class_names(source: Source) -> tuple[dict[int | None, str], dict[int | None, str]]:
@@ -158,7 +153,10 @@ def _levels(image: Image.Image) -> tuple[np.ndarray, dict[int, _Value]]:
     present = np.flatnonzero(np.bincount(levels.clip(0, 65535).ravel())).tolist()
     top = present[-1]
     between = ((levels > 0) & (levels < top)).view(np.uint8)
-    only_edges = top in (255, 65535) and not cv2.erode(between, np.ones((3, 3), np.uint8)).any()
-    if image.format == "JPEG" or len(present) > _MAX_CLASSES or only_edges:
+    if image.format == "JPEG" or len(present) > _MAX_CLASSES:
         return levels > max(top / 2, 16 if top > 1 else 0), {1: _Value()}
+    if top in (255, 65535) and not cv2.erode(between, np.ones((3, 3), np.uint8)).any():
+        return levels > top / 2, {1: _Value(255)}  # The other levels only smooth the edges.
+    if top == 255 and present[-2] < _MAX_CLASSES:
+        present.pop()  # Beside small class numbers, 255 is the usual mark for "ignore".
     return levels, {level: _Value(level) for level in present if level}

@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 
 from cdw_keras.data.dataset import fold
-from cdw_keras.data.readers.source import Source, split_in_file_name, split_named
+from cdw_keras.data.readers.listing import split_in_file_name, split_named
+from cdw_keras.data.readers.source import Source
 from cdw_keras.errors import UserError
 from cdw_keras.files import from_cell, read_text
 
