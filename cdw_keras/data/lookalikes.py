@@ -17,6 +17,7 @@ NEIGHBOURS = 8
 # Cosines of embeddings. Grouping two strangers costs little, so it starts lower than reporting.
 LOOK_ALIKE = 0.45
 LEAK = 0.55
+_BY_NAME, _BY_PIXELS = 2, 3  # surer than any cosine
 _NEAR_DUPLICATE = 0.4  # the largest difference between thumbnails, in standard deviations
 _BLOCK = 2**23  # similarities held at one time
 
@@ -34,7 +35,7 @@ class Link:
 
     first: int
     second: int
-    strength: float  # a cosine; 2 for file names and 3 for pixels, which are surer
+    strength: float  # a cosine, _BY_NAME or _BY_PIXELS
     near_duplicate: bool = False
 
 
@@ -81,12 +82,14 @@ def _links_by_name(dataset: Dataset) -> Iterator[Link]:
         if any(augmented for augmented, _ in family):  # Or it is train/1.jpg and test/1.jpg.
             members = [index for _, index in sorted(family)]
             for position, a in enumerate(members):
-                yield from (Link(a, b, 2) for b in members[position + 1 : position + NEIGHBOURS])
+                yield from (
+                    Link(a, b, _BY_NAME) for b in members[position + 1 : position + NEIGHBOURS]
+                )
     for frames in videos.values():
         if len(dict(frames)) == len(frames):  # Repeated numbers mean several unnamed videos.
             for (before, a), (after, b) in itertools.pairwise(sorted(frames)):
                 if after - before <= _FRAME_GAP:
-                    yield Link(a, b, 2)
+                    yield Link(a, b, _BY_NAME)
 
 
 def _links_by_pixels(samples: Sequence[Sample]) -> Iterator[Link]:
@@ -103,7 +106,7 @@ def _links_by_pixels(samples: Sequence[Sample]) -> Iterator[Link]:
         if similarity > 0.97:
             turns = np.array([upright(thumbnails[second], turn) for turn in range(1, 9)])
             if np.abs(turns - thumbnails[first]).max(axis=(1, 2)).min() < _NEAR_DUPLICATE:
-                yield Link(first, second, 3, near_duplicate=True)
+                yield Link(first, second, _BY_PIXELS, near_duplicate=True)
 
 
 def _nearest(vectors: np.ndarray) -> Iterator[tuple[int, int, float]]:
@@ -144,7 +147,7 @@ def group_samples(samples: Sequence[Sample], links: Sequence[Link]) -> list[Samp
     totals = Counter(map(_kind, samples))
     for link in sorted(links, key=lambda link: -link.strength):
         total = totals[_kind(samples[link.first])]
-        limit = min(max(12, 0.12 * total), total / 3)
+        limit = min(max(12, 0.12 * total), total / (2 if link.strength >= _BY_NAME else 3))
         if groups.subset_size(link.first) + groups.subset_size(link.second) <= limit:
             groups.merge(link.first, link.second)
     numbers: dict[int, int] = {}
