@@ -81,3 +81,9 @@ def test_wrong_weights_are_named(tmp_path):
     for name, message in [("other", "do not fit"), ("missing", "cannot be read")]:
         with pytest.raises(UserError, match=message):
             models.build_mobilenet_v4(weights=tmp_path / name, short=True)
+
+
+def test_a_classifier_that_shrinks_to_one_pixel_still_takes_batches():
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
+    lite = LiteNetwork(convert(models.build_resnet50((32, 32, 3), 4), (32, 32, 3), "int8", pixels))
+    np.testing.assert_array_equal(lite(pixels), [lite(image[None])[0] for image in pixels])

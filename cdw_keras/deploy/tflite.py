@@ -16,8 +16,10 @@ def convert(
     weights: str,
     calibration: Sequence[np.ndarray] = (),
 ) -> bytes:
-    """A TFLite file for a batch of one. "int8" needs real uint8 images as `calibration`."""
-    pixels = keras.Input(shape, 1, "float32" if weights == "int8" else "uint8", name="pixels")
+    """A TFLite file. "int8" needs real uint8 images as `calibration`."""
+    # A classifier gets all crops at once; with a fixed batch the converter may build that in.
+    batch = None if len(network.output_shape) == 2 else 1
+    pixels = keras.Input(shape, batch, "float32" if weights == "int8" else "uint8", name="pixels")
     fixed = keras.Model(pixels, network(keras.ops.cast(pixels, "float32")))
     converter = tf.lite.TFLiteConverter.from_keras_model(fixed)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
