@@ -36,7 +36,6 @@ class Link:
     first: int
     second: int
     strength: float  # a cosine, _BY_NAME or _BY_PIXELS
-    near_duplicate: bool = False
 
 
 def find_links(dataset: Dataset, weights: str) -> list[Link]:
@@ -106,7 +105,7 @@ def _links_by_pixels(samples: Sequence[Sample]) -> Iterator[Link]:
         if similarity > 0.97:
             turns = np.array([upright(thumbnails[second], turn) for turn in range(1, 9)])
             if np.abs(turns - thumbnails[first]).max(axis=(1, 2)).min() < _NEAR_DUPLICATE:
-                yield Link(first, second, _BY_PIXELS, near_duplicate=True)
+                yield Link(first, second, _BY_PIXELS)
 
 
 def _nearest(vectors: np.ndarray) -> Iterator[tuple[int, int, float]]:
@@ -179,7 +178,8 @@ def near_duplicates(samples: Sequence[Sample], links: Sequence[Link]) -> Iterato
     reported = set()
     for link in links:
         first, second = samples[link.first], samples[link.second]
-        if link.near_duplicate and first.sha256 != second.sha256 and second.name not in reported:
+        near = link.strength == _BY_PIXELS and first.sha256 != second.sha256
+        if near and second.name not in reported:
             reported.add(second.name)
             kind = (
                 "near duplicate"

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def finish(run: Run, dataset: Dataset) -> None:
-    """Score with the export's default weights. The test split is read here for the first time."""
+    """Score with the export's default weights. Nothing before this scores the test split."""
     model = cdw_keras.load(run.folder)
     metrics: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
