@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from os import PathLike
+import os
+import platform
 from typing import TYPE_CHECKING
 
 from cdw_keras.errors import UserError
@@ -13,9 +14,16 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["UserError", "load"]
 
+# TensorFlow leaves oneDNN off on x86 processors without AVX-512, where it trains faster too.
+if platform.machine().lower() in ("x86_64", "amd64"):
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
 
 def load(
-    model: str | PathLike[str], threads: int | None = None, weights: str | None = None
+    model: str | os.PathLike[str],
+    threads: int | None = None,
+    weights: str | None = None,
+    delegate: str | None = None,
 ) -> Model:
     """Open a model on the TFLite path, without importing TensorFlow.
 
@@ -23,7 +31,8 @@ def load(
         model: A run folder, an exported folder or a bundled name such as "belt".
         threads: Threads for the networks. Defaults to the usable cores, four at most.
         weights: "int8", "float16" or "float32". Defaults to the one that the export chose.
+        delegate: The library of a LiteRT external delegate, for an accelerator.
     """
     from cdw_keras.runtime.lite import load_lite  # Deferred, so that `--help` answers at once.
 
-    return load_lite(model, threads, weights)
+    return load_lite(model, threads, weights, delegate)

@@ -20,11 +20,12 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--frames", metavar="N", type=cli.positive, default=100, help="default: 100"
     )
+    parser.add_argument("--delegate", metavar="LIBRARY", help=cli.DELEGATE_HELP)
     args = parser.parse_args(argv)
 
     from cdw_keras.deploy.timing import time_formats
 
-    timings = time_formats(args.model, args.images, args.threads, args.frames)
+    timings = time_formats(args.model, args.images, args.threads, args.frames, args.delegate)
     kind = "your" if args.images else "synthetic"
     print(f"{args.frames} of {kind} frames, from decoded pixels to labels and pick points")
     print("weights  median ms  p95 ms  frames/s  fragments  file MB  peak memory MB")

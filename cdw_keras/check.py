@@ -1,5 +1,6 @@
 """The `check` command."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 from cdw_keras import cli
@@ -16,7 +17,7 @@ def main(argv: list[str] | None = None) -> int:
         metavar="KEY=VALUE",
         action="append",
         default=[],
-        help="change split.val, split.test or split.weights",
+        help="change a setting of the split, such as split.val=0.2",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
     args = parser.parse_args(argv)
@@ -28,8 +29,7 @@ def main(argv: list[str] | None = None) -> int:
     recipe = Recipe().replace({"seed": args.seed} | parse_settings(args.set))
     dataset = read_dataset(args.data)
     claim_outputs(args.out, OUTPUTS, args.overwrite)
-    split = recipe.split
-    check_dataset(dataset, split.val, split.test, recipe.seed, split.weights).write(args.out)
+    check_dataset(dataset, seed=recipe.seed, **asdict(recipe.split)).write(args.out)
     print(f"Wrote {', '.join(OUTPUTS)} to {args.out}")
     return 0
 

@@ -12,14 +12,17 @@ from cdw_keras.errors import UserError
 
 COMMANDS = {
     "train": "check, split, train, evaluate, export and report",
-    "predict": "find and name the fragments in images",
+    "predict": "find and name the fragments in images, videos or a camera's view",
     "evaluate": "score a model on labelled images, with intervals",
     "export": "write a run's SavedModel and TFLite files, each checked against Keras",
     "check": "audit and split a data set and write its data card, without training",
+    "masks": "make masks for unlabelled photos or videos, and a sheet to review them",
+    "compare": "compare runs in one table and plot, with a paired test",
     "validate": "compare splits or new photos with TensorFlow Data Validation",
     "benchmark": "measure latency, size and memory of each format on this device",
 }
 MODEL_HELP = "a run folder, an exported folder or a bundled name (belt)"
+DELEGATE_HELP = "a LiteRT external delegate, for an accelerator"
 DATA_HELP = "a folder or file of labelled images, a .zip of one, or 'trashnet'"
 
 
@@ -57,7 +60,10 @@ def run(main: Callable[[], int]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("cdw_keras")
-    log.addHandler(logging.StreamHandler(sys.stdout))
+    progress, warnings = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
+    progress.addFilter(lambda record: record.levelno < logging.WARNING)
+    warnings.setLevel(logging.WARNING)
+    log.handlers = [progress, warnings]
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

@@ -31,8 +31,8 @@ def main(argv: list[str] | None = None) -> int:
     about = scores["weights"], scores["synthetic"]
     print(headline(scores["split"], scores, *about))
     for label, row in scores["classes"].items():
-        recall, precision = show(row["recall"]), show(row["precision"])
-        print(f"  {label}, {row['pieces']} pieces: recall {recall}, precision {precision}")
+        shown = (f"{key} {show(row[key])}" for key in ("recall", "precision", "declined"))
+        print(f"  {label}, {row['pieces']} pieces: {', '.join(shown)}")
     if "without_leaks" in scores:
         print(headline(f"{scores['split']} without leaks", scores["without_leaks"], *about))
     if args.out:

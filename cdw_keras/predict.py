@@ -1,5 +1,10 @@
 """The `predict` command."""
 
+import argparse
+import dataclasses
+import functools
+import math
+import signal
 import sys
 from pathlib import Path
 
@@ -7,34 +12,95 @@ import cdw_keras
 from cdw_keras import cli
 
 
-def main(argv: list[str] | None = None) -> int:
+def _points(text: str) -> list[list[float]]:
+    try:
+        numbers = [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        numbers = []
+    if len(numbers) < 4 or len(numbers) % 2:
+        raise argparse.ArgumentTypeError(f"must be X0,Y0,X1,Y1 or a polygon's points, not {text!r}")
+    return [numbers[index : index + 2] for index in range(0, len(numbers), 2)]
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = cli.parser_for("predict")
-    parser.add_argument("inputs", metavar="INPUT", nargs="+", type=Path, help="images or folders")
-    parser.add_argument("--model", required=True, help=cli.MODEL_HELP)
-    parser.add_argument("--out", metavar="DIR", required=True, type=Path, help="the results folder")
-    parser.add_argument("--weights", help="int8, float16 or float32 (default: the export's choice)")
-    parser.add_argument("--threads", metavar="N", type=cli.positive, help="default: up to 4")
-    parser.add_argument("--no-overlays", action="store_true", help="draw no pictures")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
-    args = parser.parse_intermixed_args(argv)
+    add = parser.add_argument
+    add(
+        "inputs",
+        metavar="INPUT",
+        nargs="+",
+        help="images, videos, folders, a camera index or a URL",
+    )
+    add("--model", required=True, help=cli.MODEL_HELP)
+    add("--out", metavar="DIR", required=True, type=Path, help="the results folder")
+    add("--weights", help="int8, float16 or float32 (default: the export's choice)")
+    add("--threads", metavar="N", type=cli.positive, help="default: up to 4")
+    add("--delegate", metavar="LIBRARY", help=cli.DELEGATE_HELP)
+    add(
+        "--purity",
+        metavar="SHARE",
+        type=float,
+        help="such as 0.98: say unknown until labels are that pure",
+    )
+    add(
+        "--roi",
+        metavar="X0,Y0,X1,Y1",
+        type=_points,
+        help="ignore pieces outside this box or polygon",
+    )
+    add(
+        "--line",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="scale, groups, masses and limits; may be repeated",
+    )
+    add("--doubtful", metavar="DIR", type=Path, help="save images with unknown pieces for labelme")
+    add("--annotate", action="store_true", help="write each video again, with outlines and ids")
+    add("--json", action="store_true", help="print a JSON line for each piece of a video")
+    add("--seconds", metavar="N", type=cli.positive, help="stop each video after this long")
+    add("--no-overlays", action="store_true", help="draw no pictures")
+    add("--overwrite", action="store_true", help="replace earlier results in --out")
+    return parser
 
-    from cdw_keras.reports.predictions import writing
-    from cdw_keras.runtime.images import ImageError, find_images, read_image
 
-    model = cdw_keras.load(args.model, args.threads, args.weights)
-    paths = find_images(args.inputs)
-    with writing(args.out, model, not args.no_overlays, args.overwrite) as results:
-        for path in paths:
-            try:
-                rgb = read_image(path)
-            except ImageError as error:
-                print(f"skipped {error}", file=sys.stderr)
-                results.failures.append(str(error))
-            else:
-                results.add(path, rgb, model.predict(rgb))
-    found = "".join(f", {count} {label}" for label, count in results.counts.most_common())
-    print(f"{len(results.images)} images, {results.counts.total()} fragments{found}.")
-    print(f"Report: {args.out / 'report.html'}")
+def main(argv: list[str] | None = None) -> int:
+    args = _parser().parse_intermixed_args(argv)
+
+    from cdw_keras.runtime.line import Line
+    from cdw_keras.sorting.job import Job, find_sources
+    from cdw_keras.sorting.results import RETRAIN, Results
+
+    say = functools.partial(print, file=sys.stderr if args.json else sys.stdout)
+    model = cdw_keras.load(args.model, args.threads, args.weights, args.delegate)
+    line = Line.read(*args.line)
+    line = dataclasses.replace(line, roi=args.roi or line.roi)
+    if args.purity is not None:
+        named = model.require_purity(args.purity)
+        say(f"At a purity of {args.purity:.1%}, {named:.1%} of the validation pieces keep a label.")
+        for label, threshold in zip(model.labels, model.thresholds, strict=True):
+            say(
+                f"  {label}: " + (f"from confidence {threshold:.3f}" if threshold <= 1 else "never")
+            )
+    photos, videos = find_sources(args.inputs)
+    with Results(args.out, model, line, not args.no_overlays, args.overwrite) as results:
+        job = Job(model, line, results, args.annotate, args.doubtful, args.seconds or math.inf)
+        job.on_line = functools.partial(print, flush=True) if args.json else None
+        for number in (signal.SIGINT, signal.SIGTERM):  # Stop between two frames, and write all.
+            signal.signal(number, lambda *_: job.stop.set())
+        job.run(photos, videos)
+
+    counts = sorted(results.composition.counts.items(), key=lambda item: -item[1])
+    found = "".join(f", {count} {label}" for label, count in counts if count)
+    say(f"{results.seen}, {sum(count for _, count in counts)} fragments{found}.")
+    live = [video for video in results.videos if video.live]
+    for video in live:
+        say(f"{video.name}: {video.dropped} frames dropped, {video.reconnections} reconnections.")
+    if results.composition.strange:
+        say(RETRAIN)
+    say(f"Report: {args.out / 'report.html'}")
+    if job.stop.is_set() and not live:
+        raise KeyboardInterrupt
     return 1 if results.failures else 0
 
 

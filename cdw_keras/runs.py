@@ -14,7 +14,7 @@ from cdw_keras.errors import UserError
 from cdw_keras.files import read_versioned, write_json
 from cdw_keras.runtime.spec import Spec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added settings, each with a default
 RUN_FILE = "run.json"
 
 

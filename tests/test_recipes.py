@@ -71,12 +71,12 @@ def lone_square(tmp_path):
 def test_targets_move_with_the_image(lone_square):
     rng = np.random.default_rng(0)
     for _ in range(30):
-        image, targets = lone_square.window(rng, 64, Augment(crowd=0))
+        image, targets = lone_square.window(rng, Augment(crowd=0), size=64)
         assert np.abs(image[..., 0] / 255 - targets[..., 0]).max() < 0.3
 
 
 def test_pasting_makes_touching_pieces_with_separate_cores(lone_square):
     rng = np.random.default_rng(0)
-    windows = [lone_square.window(rng, 96, Augment(crowd=1))[1] > 0.5 for _ in range(40)]
+    windows = [lone_square.window(rng, Augment(crowd=1), size=96)[1] > 0.5 for _ in range(40)]
     touching = [ndimage.label(w[..., 1])[1] > ndimage.label(w[..., 0])[1] for w in windows]
     assert np.mean(touching) > 0.4

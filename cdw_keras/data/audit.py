@@ -8,15 +8,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from cdw_keras.data.dataset import (
-    IMAGE_LEFT_OUT,
-    OUTLINE_LEFT_OUT,
-    Dataset,
-    Finding,
-    Sample,
-    fold,
-)
+from cdw_keras.data.dataset import IMAGE_LEFT_OUT, OUTLINE_LEFT_OUT, Dataset, Finding, Sample
 from cdw_keras.errors import UserError
+from cdw_keras.names import fold
 from cdw_keras.runtime.geometry import rescale
 from cdw_keras.runtime.images import ImageError, read_image
 from cdw_keras.runtime.lite import default_threads

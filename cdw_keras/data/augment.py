@@ -2,7 +2,8 @@
 
 import math
 import os
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import cv2
 import numpy as np
@@ -10,6 +11,9 @@ from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 Share = Annotated[float, Field(ge=0, le=1)]
+# "balanced" draws at random and favours rare classes. "passes" shuffles and shows each example
+# once a pass. "one-copy" shows it unchanged and as one augmented copy that stays the same.
+Sampling = Literal["balanced", "passes", "one-copy"]
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))
@@ -20,11 +24,20 @@ class Augment:
     flip: bool = True
     zoom: Share = 0.3
     stretch: Share = 0.1
+    shift: Share = 0.05  # of a classifier's crop
     gain: Share = 0.5
     gamma: Share = 0.3
     tint: Share = 0.06
     blur: Share = 0.15  # a probability
+    blur_kernel: Annotated[int, Field(ge=0, le=15)] = 0  # from 3: box or Gaussian, up to this
     crowd: Share = 0.5  # the probability of added neighbours
+    other_belts: Share = 0.0  # the probability of a made-up belt, scale and material
+    jitter: Share = 0.0  # the probability of the five changes below, each by ± its value
+    brightness: Share = 0.0
+    contrast: Share = 0.0
+    saturation: Share = 0.0
+    hue: Annotated[float, Field(ge=0, le=180)] = 0.0  # degrees
+    sharpness: Share = 0.0
 
     def pose(self, rng: np.random.Generator) -> np.ndarray:
         """A random 2×2 map from offsets in the source to offsets in the result."""
@@ -35,22 +48,46 @@ class Augment:
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
         return turn * (signs * (zoom * stretch, zoom / stretch))
 
-    def colours(self) -> Any:
-        """A new albumentations pipeline. It holds random state, so give each thread its own."""
+    def colours(self) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
+        """A function that changes an image's colours. It has state: give each thread its own."""
         os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Or it goes online at import.
         import albumentations as A
 
         def factors(strength: float) -> np.ndarray:
             return np.exp([-strength, strength])
 
-        return A.Compose(
+        blur = A.GaussianBlur(sigma_limit=(0.4, 1.0), p=self.blur)
+        if self.blur_kernel >= 3:
+            kernels = (3, (self.blur_kernel - 1) | 1)
+            blur = A.OneOf([A.Blur(kernels, p=1), A.GaussianBlur(kernels, p=1)], p=self.blur)
+        always = A.Compose(
             [
                 A.RandomBrightnessContrast(0.02 * self.gain, tuple(factors(self.gain) - 1), p=0.9),
                 A.MultiplicativeNoise(tuple(factors(self.tint)), per_channel=True, p=0.7),
                 A.RandomGamma(tuple(100 * factors(self.gamma)), p=0.7),
-                A.GaussianBlur(sigma_limit=(0.4, 1.0), p=self.blur),
+                blur,
             ]
         )
+        jitter = A.Compose(
+            [
+                A.RandomBrightnessContrast(self.brightness, self.contrast, p=1),
+                A.ColorJitter(0, 0, self.saturation, self.hue / 360, p=1),
+            ]
+        )
+
+        def change(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            if rng.random() < self.jitter:
+                jitter.set_random_seed(int(rng.integers(2**31)))
+                image = jitter(image=image)["image"]
+                more = rng.uniform(-self.sharpness, self.sharpness)
+                image = cv2.addWeighted(image, 1 + more, cv2.blur(image, (3, 3)), -more, 0)
+            always.set_random_seed(int(rng.integers(2**31)))
+            return always(image=image)["image"]
+
+        return change
+
+
+STILL = Augment(0, False, zoom=0, stretch=0, shift=0, gain=0, gamma=0, tint=0, blur=0, crowd=0)
 
 
 def warp(

@@ -2,16 +2,19 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from cdw_keras.data.audit import clean
-from cdw_keras.data.dataset import SPLITS, Dataset, Finding
+from cdw_keras.data.dataset import IMAGE_LEFT_OUT, SPLITS, Dataset, Finding
 from cdw_keras.data.lookalikes import find_leaks, find_links, group_samples, near_duplicates
 from cdw_keras.data.splits import SPLITS_FILE, assign_splits, write_splits
+from cdw_keras.errors import UserError
 from cdw_keras.files import write_csv
+from cdw_keras.names import fold
 from cdw_keras.reports.data_card import CARD_FILE, write_data_card
 
 OUTPUTS = ("audit.csv", "findings.csv", SPLITS_FILE, CARD_FILE)
@@ -60,16 +63,39 @@ class Checked:
         write_data_card(folder, self.dataset, self.split_method)
 
 
+def _without(dataset: Dataset, materials: Collection[str]) -> Dataset:
+    """Drop the photos of some materials. In scenes their pieces stay, but teach no material."""
+    unwanted = {fold(name): name for name in materials}
+    present = set(map(fold, dataset.counts()))
+    for name in unwanted.keys() - present:
+        log.info("  split.leave_out names %s, which the data does not have", unwanted[name])
+    if present <= unwanted.keys():
+        raise UserError(f"split.leave_out names every material of {dataset.root}. Keep one.")
+    samples, findings = [], list(dataset.findings)
+    action = "kept, but its label is not trained on" if dataset.outlined else IMAGE_LEFT_OUT
+    for sample in dataset.samples:
+        shown = [o.label for o in sample.outlines if fold(o.label) in unwanted]
+        findings += [Finding("material left out", sample.name, name, action) for name in shown]
+        outlines = (replace(o, disputed=o.disputed or o.label in shown) for o in sample.outlines)
+        if dataset.outlined or not shown:
+            samples.append(replace(sample, outlines=tuple(outlines)))
+    return replace(dataset, samples=tuple(samples), findings=tuple(findings))
+
+
 def check_dataset(
     dataset: Dataset,
     val: float = 0.15,
     test: float = 0.15,
     seed: int = 0,
     weights: str = "imagenet",
+    keep_supplied: bool = True,
+    leave_out: Collection[str] = (),
 ) -> Checked:
-    """Audit and split. `weights` are MobileNetV4's, for finding look-alikes; "none" skips that."""
+    """Audit and split. The arguments are a recipe's `seed` and `split` settings."""
     log.info("Checking %d images of %s (%s)", len(dataset.samples), dataset.name, dataset.format)
-    dataset = clean(dataset)
+    dataset = _without(clean(dataset), leave_out)
+    if not keep_supplied:
+        dataset = replace(dataset, samples=tuple(replace(s, split=None) for s in dataset.samples))
     supplied = [name for name in SPLITS[1:] if dataset.split(name)]
     links = find_links(dataset, weights)
     samples = assign_splits(group_samples(dataset.samples, links), val, test, seed)

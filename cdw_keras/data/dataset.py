@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import unicodedata
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,16 +14,6 @@ import numpy as np
 from cdw_keras.runtime.region import Box, Region
 
 SPLITS = ("train", "val", "test")
-
-
-def tidy(text: str) -> str:
-    """A label without stray spaces, and in one Unicode form whatever system typed it."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", " ").split())
-
-
-def fold(text: str) -> str:
-    """A form of a name for comparing: tidy, and without letter case."""
-    return tidy(text).casefold()
 
 
 @dataclass(frozen=True)

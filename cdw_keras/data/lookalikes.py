@@ -10,7 +10,8 @@ from pathlib import PurePosixPath
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from cdw_keras.data.dataset import SPLITS, Dataset, Finding, Sample, fold
+from cdw_keras.data.dataset import SPLITS, Dataset, Finding, Sample
+from cdw_keras.names import fold
 from cdw_keras.runtime.images import upright
 
 NEIGHBOURS = 8

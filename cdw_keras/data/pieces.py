@@ -37,7 +37,8 @@ class Pieces:
         classes = []
         size, margin = round(spec.size * context), spec.margin * context
         for sample in samples:
-            cut = crops(read_image(sample.path), sample.regions(), size, margin, spec.hide)
+            image = read_image(sample.path)
+            cut = crops(image, sample.regions(), size, margin, spec.hide, spec.keep_aspect)
             for outline, crop in zip(sample.outlines, cut, strict=True):
                 if outline.label in labels and not outline.disputed:
                     self._store.append(crop)
@@ -53,10 +54,14 @@ class Pieces:
         """A stored crop and its one-hot label."""
         return self._store.read(index), self._one_hot[self.classes[index]]
 
-    def random(self, rng: np.random.Generator, augment: Augment) -> tuple[np.ndarray, np.ndarray]:
-        """A randomly chosen crop, turned and shifted, and its one-hot label."""
-        stored, label = self.whole(int(self._odds.searchsorted(rng.random() * self._odds[-1])))
-        centre = len(stored) / 2 + rng.uniform(-0.05, 0.05, 2) * self._size
+    def random(
+        self, rng: np.random.Generator, augment: Augment, index: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The crop at `index` or a random one, turned and shifted, and its one-hot label."""
+        if index is None:
+            index = int(self._odds.searchsorted(rng.random() * self._odds[-1]))
+        stored, label = self.whole(index)
+        centre = len(stored) / 2 + rng.uniform(-augment.shift, augment.shift, 2) * self._size
         # Linear interpolation would blur the texture more than the runtime's single resize does.
         crop = warp(stored, centre, augment.pose(rng), self._size, cv2.INTER_CUBIC)
         if rng.random() < augment.crowd:

@@ -1,32 +1,52 @@
 """tf.data pipelines over `Scenes` and `Pieces`."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
-from cdw_keras.data.augment import Augment
+from cdw_keras.data.augment import STILL, Augment, Sampling
 
 Example = tuple[np.ndarray, np.ndarray]  # uint8 image, float32 target
+Draw = Callable[[np.random.Generator, Augment, int | None], Example]
 
 
 def training_batches(
-    draw: Callable[[np.random.Generator], Example],
+    draw: Draw,
+    count: int,
     augment: Augment,
+    sampling: Sampling,
     batch_size: int,
     seed: int,
     first_step: int = 0,
 ) -> tf.data.Dataset:
-    """Endless augmented batches. Each depends on the seed and its step alone, so a fit resumes."""
+    """Endless augmented batches of `count` examples.
+
+    Each example depends on the seed and its position alone, so a fit resumes exactly.
+    """
     colours = augment.colours()
+    per_pass = count * (2 if sampling == "one-copy" else 1)
+
+    @functools.lru_cache(2)
+    def order(lap: int) -> np.ndarray:
+        return np.random.default_rng([seed, 1, lap]).permutation(per_pass)
+
+    def example(position: int) -> Example:
+        lap, place = divmod(position, per_pass)
+        index = None if sampling == "balanced" else int(order(lap)[place])
+        if sampling == "one-copy" and index is not None:
+            position = index  # The copy is the same in every pass.
+            if index >= count:
+                return draw(np.random.default_rng([seed, 2, lap, index]), STILL, index - count)
+        rng = np.random.default_rng([seed, 0, position])
+        image, target = draw(rng, augment, index)
+        return colours(image, rng), target
 
     def batch(step: int) -> list[Example]:
-        rng = np.random.default_rng([seed, step])
-        colours.set_random_seed(int(rng.integers(2**31)))
-        examples = [draw(rng) for _ in range(batch_size)]
-        return [(colours(image=image)["image"], target) for image, target in examples]
+        return [example(step * batch_size + place) for place in range(batch_size)]
 
-    return _batches(tf.data.Dataset.counter(first_step), batch, draw(np.random.default_rng(0)))
+    return _batches(tf.data.Dataset.counter(first_step), batch, example(0))
 
 
 def ordered_batches(read: Callable[[int], Example], count: int, batch_size: int) -> tf.data.Dataset:

@@ -16,6 +16,7 @@ from scipy import ndimage
 from cdw_keras.data.augment import Augment, warp
 from cdw_keras.data.dataset import Sample
 from cdw_keras.data.store import ImageStore
+from cdw_keras.data.surfaces import belt_surface, other_material
 from cdw_keras.runtime.geometry import input_scale, pad_to, rescale, resize
 from cdw_keras.runtime.images import read_image
 from cdw_keras.runtime.region import depth_inside
@@ -31,9 +32,13 @@ class Scenes:
     """Scenes at the scale at which a segmenter with `input_shape` sees them."""
 
     def __init__(
-        self, samples: Sequence[Sample], input_shape: tuple[int, int], scratch: Path | None = None
+        self,
+        samples: Sequence[Sample],
+        input_shape: tuple[int, int],
+        scratch: Path | None = None,
+        keep_aspect: bool = True,
     ) -> None:
-        self.input_shape = input_shape
+        self.input_shape, self._keep_aspect = input_shape, keep_aspect
         self._scenes, self._cutouts = ImageStore(scratch), ImageStore(scratch)
         self._pieces: list[tuple[int, np.ndarray, float]] = []  # scene, centre, radius
         self._by_label: dict[str, list[int]] = defaultdict(list)
@@ -44,7 +49,11 @@ class Scenes:
         return len(self._scenes)
 
     def _add(self, sample: Sample) -> None:
-        image = rescale(read_image(sample.path), 2 * input_scale(sample.shape, self.input_shape))
+        image = read_image(sample.path)
+        if self._keep_aspect:
+            image = rescale(image, 2 * input_scale(sample.shape, self.input_shape))
+        else:
+            image = resize(image, 2 * self.input_shape[0], 2 * self.input_shape[1])
         ids: np.ndarray = np.zeros(sample.shape, np.uint16)
         # Where outlines overlap, the smaller piece is the one on top.
         outlines = sorted(sample.outlines, key=lambda outline: -outline.area)
@@ -77,11 +86,22 @@ class Scenes:
         return _part_channels(pad_to(scene, height, width))
 
     def window(
-        self, rng: np.random.Generator, size: int, augment: Augment
+        self, rng: np.random.Generator, augment: Augment, index: int | None = None, *, size: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A random square of `size` with its targets, usually near a fragment."""
-        pose = augment.pose(rng)
-        if rng.random() < _ANYWHERE:
+        """A random square of `size` with its targets.
+
+        It lies within the scene at `index`, or without one usually near a fragment of any scene.
+        """
+        pose, enlarged = augment.pose(rng), 1.0
+        if elsewhere := rng.random() < augment.other_belts:
+            enlarged, stretch = np.exp(rng.uniform((-0.4, 0), (1.1, 0.55))).tolist()
+            pose = augment.pose(rng) @ np.diag([enlarged * stretch, enlarged / stretch])
+        if index is not None:
+            half = np.array(self._scenes.shapes[index][1::-1]) // 2
+            room = np.maximum(half - size, 0)
+            centre = half + rng.integers(-room, room + 1)
+            anchor, radius = np.full(2, size), 0.0
+        elif rng.random() < _ANYWHERE:
             index = int(rng.integers(len(self)))
             centre = rng.random(2) * self._scenes.shapes[index][1::-1]
             anchor, radius = np.full(2, size), 0.0
@@ -94,9 +114,11 @@ class Scenes:
         top = int(np.clip(centre[1] - reach, 0, self._scenes.shapes[index][0] - 1))
         rows = self._scenes.read(index, top, max(int(centre[1] + reach), top) + 1)
         view = warp(rows, centre - (0, top), pose, 2 * size)
+        if elsewhere:
+            view = _on_another_belt(view, rng)
         if radius and rng.random() < augment.crowd:
-            for _ in range(rng.integers(1, 5)):
-                self._paste(view, anchor, radius, rng, augment)
+            for _ in range(rng.integers(1, 5) // (1 + (enlarged > 1.5))):
+                self._paste(view, anchor, radius, rng, enlarged * augment.pose(rng))
         return _part_channels(resize(view, size, size))
 
     def _draw_piece(self, rng: np.random.Generator) -> int:
@@ -110,11 +132,11 @@ class Scenes:
         anchor: np.ndarray,
         radius: float,
         rng: np.random.Generator,
-        augment: Augment,
+        pose: np.ndarray,
     ) -> None:
         """Slide another fragment towards `anchor` until it touches or overlaps what lies there."""
         index = self._draw_piece(rng)
-        cutout, pose = self._cutouts.read(index), augment.pose(rng)
+        cutout = self._cutouts.read(index)
         size = int((np.abs(pose) @ cutout.shape[1::-1]).max()) + 2 * _RIM_WIDTH
         piece = warp(cutout, np.array(cutout.shape[1::-1]) / 2, pose, size)
         inside = piece[..., 3] >= RIM // 2
@@ -136,6 +158,23 @@ class Scenes:
                 break
         if placed:
             _blend(*placed, shadow=max(0, rng.uniform(-0.4, 0.7)))
+
+
+def _on_another_belt(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The same pieces on a made-up belt, lit differently and often of a made-up material."""
+    belt, rgb = belt_surface(rng, len(view)), cv2.cvtColor(view, cv2.COLOR_RGBA2RGB)
+    inside = view[..., 3] >= RIM // 2
+    scene = cv2.cvtColor(belt, cv2.COLOR_RGB2RGBA)
+    scene[..., 3] = 0
+    if inside.any():
+        rgb = other_material(rng, rgb, inside) if rng.random() < 0.5 else rgb
+        gain = np.exp(rng.uniform(-0.6, 0.6))
+        if rng.random() < 0.3:  # about as dark as the belt, like rubber
+            own = sum(cv2.mean(rgb, inside.view(np.uint8)))
+            gain = rng.uniform(0.35, 1.1) * sum(cv2.mean(belt)) / (own + 1)
+        pieces = cv2.merge([cv2.convertScaleAbs(rgb, alpha=gain), view[..., 3]])
+        _blend(scene, pieces, shadow=rng.uniform(0, 0.9))
+    return scene
 
 
 def _zoom_of(pose: np.ndarray) -> float:

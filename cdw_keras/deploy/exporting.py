@@ -1,6 +1,7 @@
 """Writing a run's exported folder, with every format run and compared on validation data."""
 
 import hashlib
+import json
 import logging
 import shutil
 import tempfile
@@ -15,14 +16,18 @@ from cdw_keras.data.dataset import Dataset, Sample
 from cdw_keras.data.pieces import Pieces
 from cdw_keras.data.scenes import Scenes
 from cdw_keras.deploy import gate, tensorflow_models, tflite
+from cdw_keras.deploy.calibrating import calibrate
 from cdw_keras.deploy.thresholds import choose_min_objectness
 from cdw_keras.errors import UserError
 from cdw_keras.evaluation.matching import compare
 from cdw_keras.evaluation.metrics import summarise
 from cdw_keras.files import write_json
 from cdw_keras.runs import Run
+from cdw_keras.runtime.calibration import CALIBRATION_FILE
+from cdw_keras.runtime.lite import LiteNetwork
 from cdw_keras.runtime.pipeline import Model
 from cdw_keras.runtime.spec import EXPORT_FOLDER, LITE_FORMATS, Spec, lite_name
+from cdw_keras.training.recipe import load_recipe
 
 _CALIBRATION_IMAGES = {"segmenter": 48, "classifier": 256}
 log = logging.getLogger(__name__)
@@ -37,12 +42,13 @@ def export_run(run: Run, dataset: Dataset) -> Path:
         tensorflow_models.write_saved_model(run.spec, networks, folder)
         checksums = {}
         for stage, shape in run.spec.input_shapes.items():
-            calibration = _calibration(run.spec, stage, dataset.split("train"), run.folder)
+            examples = _examples(run.spec, stage, dataset.split("train"), run.folder)
             for weights in LITE_FORMATS:
-                content = tflite.convert(networks[stage], shape, weights, calibration)
+                content = tflite.convert(networks[stage], shape, weights, examples)
                 (folder / lite_name(stage, weights)).write_bytes(content)
                 checksums[lite_name(stage, weights)] = hashlib.sha256(content).hexdigest()
-        spec = replace(run.spec, sha256=checksums)
+        size = {"parameters": sum(network.count_params() for network in networks.values())}
+        spec = replace(run.spec, sha256=checksums, provenance=run.spec.provenance | size)
         spec.write(folder)
         if spec.segmenter and spec.segmenter.min_objectness is None:
             unfiltered = cdw_keras.load(folder, weights="float32")
@@ -55,7 +61,10 @@ def export_run(run: Run, dataset: Dataset) -> Path:
         if not passed:
             reasons = "; ".join(checks["float32"]["shortfalls"])
             raise UserError(f"No TFLite export of {run.folder} matches Keras ({reasons}).")
-        replace(spec, default_weights=passed[0]).write(folder)
+        spec = replace(spec, default_weights=passed[0])
+        if len(spec.labels) > 1:
+            spec = _calibrated(spec, folder, run, dataset)
+        spec.write(folder)
         write_json(folder / "checks.json", checks)
         target = run.folder / EXPORT_FOLDER
         target.mkdir(exist_ok=True)
@@ -69,8 +78,21 @@ def export_run(run: Run, dataset: Dataset) -> Path:
     return target
 
 
-def _calibration(spec: Spec, stage: str, samples: list[Sample], scratch: Path) -> list[np.ndarray]:
-    """Real training inputs, drawn evenly from the split."""
+def _calibrated(spec: Spec, folder: Path, run: Run, dataset: Dataset) -> Spec:
+    """Write the calibration, and return a spec that lists it."""
+    formats = dict.fromkeys((spec.default_weights, "float32"))
+    networks = [LiteNetwork((folder / lite_name("classifier", f)).read_bytes()) for f in formats]
+    augment = load_recipe(run.folder / "recipe.toml").classifier.augment
+    calibration = calibrate(networks, spec, dataset, augment, run.folder)
+    content = json.dumps(calibration.to_dict(), separators=(",", ":")).encode()
+    (folder / CALIBRATION_FILE).write_bytes(content)
+    return replace(
+        spec, sha256=spec.sha256 | {CALIBRATION_FILE: hashlib.sha256(content).hexdigest()}
+    )
+
+
+def _examples(spec: Spec, stage: str, samples: list[Sample], scratch: Path) -> list[np.ndarray]:
+    """Real training inputs, drawn evenly from the split, which set int8's ranges."""
     count = _CALIBRATION_IMAGES[stage]
 
     def spread(length: int) -> list[int]:
@@ -79,8 +101,8 @@ def _calibration(spec: Spec, stage: str, samples: list[Sample], scratch: Path) -
     samples = [s for s in samples if any(not outline.disputed for outline in s.outlines)]
     samples = [samples[index] for index in spread(len(samples))]
     source: Scenes | Pieces
-    if stage == "segmenter":
-        source = Scenes(samples, spec.input_shapes[stage][:2], scratch)
+    if stage == "segmenter" and spec.segmenter:
+        source = Scenes(samples, spec.input_shapes[stage][:2], scratch, spec.segmenter.keep_aspect)
     else:
         source = Pieces(samples, spec.labels, spec.classifier, scratch=scratch)
     return [source.whole(index)[0] for index in spread(len(source))]

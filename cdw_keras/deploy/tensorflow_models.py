@@ -19,19 +19,18 @@ from cdw_keras.runtime.spec import REMEDY, Spec
 SAVED_MODEL = "saved_model"
 
 
+def load_network(run: Run, stage: str) -> keras.Model:
+    path = run.keras_file(stage)
+    if not path.exists():
+        raise UserError(f"{path} is missing. Finish the run with `train --resume`.")
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except (ValueError, OSError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is damaged. Restore it from a copy, or train again.") from error
+
+
 def load_keras(run: Run) -> dict[str, keras.Model]:
-    networks = {}
-    for stage in run.spec.input_shapes:
-        path = run.keras_file(stage)
-        if not path.exists():
-            raise UserError(f"{path} is missing. Finish the run with `train --resume`.")
-        try:
-            networks[stage] = keras.saving.load_model(path, compile=False, safe_mode=True)
-        except (ValueError, OSError, KeyError, TypeError, zipfile.BadZipFile) as error:
-            raise UserError(
-                f"{path} is damaged. Restore it from a copy, or train again."
-            ) from error
-    return networks
+    return {stage: load_network(run, stage) for stage in run.spec.input_shapes}
 
 
 def _serving_function(network: keras.Model, shape: tuple[int, int, int]) -> Any:

@@ -8,6 +8,9 @@ from collections.abc import Iterator, Sequence
 import keras
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+
+_FEATURES = 128  # at most, from each depth
 
 
 def convert(
@@ -16,9 +19,11 @@ def convert(
     weights: str,
     calibration: Sequence[np.ndarray] = (),
 ) -> bytes:
-    """A TFLite file. "int8" needs real uint8 images as `calibration`."""
+    """A TFLite file whose first output is the logits. "int8" needs images as `calibration`."""
     # A classifier gets all crops at once; with a fixed batch the converter may build that in.
     batch = None if len(network.output_shape) == 2 else 1
+    if batch is None:
+        network = _with_features(network)
     pixels = keras.Input(shape, batch, "float32" if weights == "int8" else "uint8", name="pixels")
     fixed = keras.Model(pixels, network(keras.ops.cast(pixels, "float32")))
     converter = tf.lite.TFLiteConverter.from_keras_model(fixed)
@@ -33,7 +38,39 @@ def convert(
         converter.inference_output_type = tf.int8
         converter.representative_dataset = lambda: _full_range(calibration)
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        return converter.convert()
+        return _in_order(converter.convert())
+
+
+def _with_features(classifier: keras.Model) -> keras.Model:
+    """Add outputs for three depths' mean activations, by which the runtime tells novelty.
+
+    The last layer alone would not do: training makes it blind to all that parts no two classes.
+    """
+    maps = [layer.output for layer in classifier.layers[1:] if len(layer.output.shape) == 4]
+    maps = [tensor for tensor in maps if tensor.shape[1] != 1] or maps
+    if not maps:
+        return classifier
+    blocks = (keras.layers.Add, keras.layers.Concatenate, keras.layers.ReLU)
+    joins = [layer.output for layer in classifier.layers if isinstance(layer, blocks[:2])]
+    ends = [layer.output for layer in classifier.layers if isinstance(layer, blocks)]
+    early = ends[len(ends) // 5] if ends else maps[0]
+    middle = joins[len(joins) // 4] if joins else maps[len(maps) // 2]
+    taps = {id(t): t for t in (early, middle, maps[-1]) if len(t.shape) == 4}
+    pooled = [keras.layers.GlobalAveragePooling2D()(tensor) for tensor in taps.values()]
+    features = [f[:, :_FEATURES] if f.shape[1] > _FEATURES else f for f in pooled]
+    return keras.Model(classifier.input, [classifier.output, *features])
+
+
+def _in_order(content: bytes) -> bytes:
+    """The converter shuffles the outputs. Their names in the signature still tell the order."""
+    ordered = bytearray(content)
+    model = schema.Model.GetRootAs(ordered)
+    signature = model.SignatureDefs(0)
+    named = sorted(
+        map(signature.Outputs, range(signature.OutputsLength())), key=schema.TensorMap.Name
+    )
+    model.Subgraphs(0).OutputsAsNumpy()[:] = [output.TensorIndex() for output in named]
+    return bytes(ordered)
 
 
 def _full_range(images: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:

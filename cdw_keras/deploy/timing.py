@@ -38,26 +38,37 @@ def time_frame(model: Model, rgb: np.ndarray) -> tuple[float, int]:
 
 
 def time_formats(
-    model: str, inputs: Sequence[Path], threads: int | None, frames: int
+    model: str,
+    inputs: Sequence[Path],
+    threads: int | None,
+    frames: int,
+    delegate: str | None = None,
 ) -> list[Timing]:
     """Time each format in a fresh process, so that its memory is its own."""
     folder = find_export(model)
-    cdw_keras.load(folder, threads)  # A damaged model should fail here, with its message.
+    cdw_keras.load(
+        folder, threads, delegate=delegate
+    )  # A damaged model should fail here, with its message.
     images = [read_image(path) for path in find_images(inputs)[:_DISTINCT_FRAMES]]
     images = images or [render_scene(seed, (640, 640), 12)[0] for seed in range(_DISTINCT_FRAMES)]
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
         return [
-            pool.submit(_time_format, folder, weights, images, threads, frames).result()
+            pool.submit(_time_format, folder, weights, images, threads, frames, delegate).result()
             for weights in Spec.read(folder).lite_formats
         ]
 
 
 def _time_format(
-    folder: Path, weights: str, images: list[np.ndarray], threads: int | None, frames: int
+    folder: Path,
+    weights: str,
+    images: list[np.ndarray],
+    threads: int | None,
+    frames: int,
+    delegate: str | None = None,
 ) -> Timing:
-    model = cdw_keras.load(folder, threads, weights)
+    model = cdw_keras.load(folder, threads, weights, delegate)
     for image in images:
         time_frame(model, image)
     seconds, counts = np.array(

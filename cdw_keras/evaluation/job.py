@@ -11,7 +11,7 @@ from cdw_keras.data.readers import read_dataset
 from cdw_keras.data.readers.listing import split_named
 from cdw_keras.data.splits import saved_rows
 from cdw_keras.errors import UserError
-from cdw_keras.evaluation.matching import compare
+from cdw_keras.evaluation.matching import compare, without_leaks
 from cdw_keras.evaluation.metrics import summarise
 from cdw_keras.runs import Run
 from cdw_keras.runtime.pipeline import Model
@@ -44,8 +44,7 @@ def evaluate(
     images = compare(loaded, samples)
     scores = summarise(images, loaded.labels, dataset.outlined)
     scores = {"split": name, "weights": loaded.weights, "synthetic": dataset.synthetic} | scores
-    clean_images = [i for i in images if not saved.get(i.sample.name, {}).get("leak")]
-    if 0 < len(clean_images) < len(images):
+    if clean_images := without_leaks(images, {name for name in saved if saved[name]["leak"]}):
         scores["without_leaks"] = summarise(clean_images, loaded.labels, dataset.outlined)
     scores["left_out"] = [
         {"path": finding.path, "reason": f"{finding.kind}: {finding.detail}"}

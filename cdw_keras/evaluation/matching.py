@@ -1,12 +1,13 @@
 """Pairing a model's fragments with the labelled pieces of each image."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from cdw_keras.data.dataset import Outline, Sample, fold
+from cdw_keras.data.dataset import Outline, Sample
+from cdw_keras.names import fold
 from cdw_keras.runtime.images import read_image
 from cdw_keras.runtime.pipeline import Model
 from cdw_keras.runtime.region import Fragment, Region, ious
@@ -21,6 +22,7 @@ class Guess:
     confidence: float
     objectness: float
     score: float
+    declined: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,17 @@ def compare(model: Model, samples: Iterable[Sample]) -> list[Comparison]:
     ]
 
 
+def without_leaks(images: Sequence[Comparison], leaking: Container[str]) -> list[Comparison]:
+    """The images that do not leak, or none if that would only repeat the list."""
+    clean = [image for image in images if image.sample.name not in leaking]
+    return clean if len(clean) < len(images) else []
+
+
 def compare_image(
     sample: Sample, fragments: Sequence[Fragment], spelling: dict[str, str]
 ) -> Comparison:
     truths = sample.regions()
     labels = [spelling.get(fold(outline.label), outline.label) for outline in sample.outlines]
-    pairs: dict[int, int] = {}
-    taken = set()
-    for iou, truth, guess in sorted(ious(truths, fragments), reverse=True):
-        if iou >= MATCH_IOU and truth not in pairs and guess not in taken:
-            pairs[truth] = guess
-            taken.add(guess)
     by_material: dict[str, tuple[list[Region], list[Region]]] = defaultdict(lambda: ([], []))
     for label, region in zip(labels, truths, strict=True):
         by_material[label][0].append(region)
@@ -63,13 +65,30 @@ def compare_image(
         sample,
         labels,
         [
-            Guess(Outline.of(f.best_label, f), f.confidence, f.objectness, f.score)
+            Guess(
+                Outline.of(f.best_label, f),
+                f.confidence,
+                f.objectness,
+                f.score,
+                f.label != f.best_label,
+            )
             for f in fragments
         ],
-        pairs,
+        pair_up(truths, fragments),
         _count(truths, fragments, sample.shape),
         {label: _count(*regions, sample.shape) for label, regions in by_material.items()},
     )
+
+
+def pair_up(truths: Sequence[Region], guesses: Sequence[Region]) -> dict[int, int]:
+    """For each labelled region that has one, the index of its guess. The best overlaps go first."""
+    pairs: dict[int, int] = {}
+    taken = set()
+    for iou, truth, guess in sorted(ious(truths, guesses), reverse=True):
+        if iou >= MATCH_IOU and truth not in pairs and guess not in taken:
+            pairs[truth] = guess
+            taken.add(guess)
+    return pairs
 
 
 def _count(truths: Sequence[Region], guesses: Sequence[Region], shape: tuple[int, int]) -> Counts:

@@ -23,6 +23,8 @@ TITLES = {
     "precision": "fragment precision",
     "accuracy": "material accuracy",
     "balanced_accuracy": "material accuracy, mean of classes",
+    "declined": "answered unknown",
+    "named_accuracy": "material accuracy of the rest",
 }
 Score = dict[str, float | None]  # value, low, high; None where undefined
 
@@ -45,12 +47,16 @@ def summarise(
     found = total(lambda c: c[:, :-1, :-1].sum(axis=2))
     labelled = total(lambda c: c[:, :-1].sum(axis=2))
     predicted = total(lambda c: c[:, :, :-1].sum(axis=1))
+    named = np.tensordot(draws, [_named(image, names) for image in images], 1)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # 0/0 is undefined.
         overall = {
             "accuracy": right.sum(axis=1) / found.sum(axis=1),
             "balanced_accuracy": np.nanmean(right / found, axis=1),
         }
+        overall["declined"] = 1 - named.sum(axis=(1, 2)) / found.sum(axis=1)
+        overall["named_accuracy"] = named[..., 1].sum(axis=1) / named.sum(axis=(1, 2))
         by_class = {"recall": right / labelled, "precision": right / predicted}
+        by_class["declined"] = 1 - named.sum(axis=2) / found
         if outlined:
             overall["recall"] = found.sum(axis=1) / labelled.sum(axis=1)
             overall["precision"] = found.sum(axis=1) / predicted.sum(axis=1)
@@ -95,6 +101,15 @@ def _confusion(image: Comparison, names: list[str]) -> np.ndarray:
     return matrix
 
 
+def _named(image: Comparison, names: list[str]) -> np.ndarray:
+    """For each label, its found pieces that were not declined: those named wrongly, and rightly."""
+    counts = np.zeros((len(names), 2))
+    for index, match in image.pairs.items():
+        label, guess = image.labels[index], image.guesses[match]
+        counts[names.index(label), int(guess.outline.label == label)] += not guess.declined
+    return counts
+
+
 def _overlap(draws: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
     """IoU and F1 from each image's pixel counts: pooled, and as a mean over non-empty images."""
     shared, both = counts[..., 0], counts[..., 1] + counts[..., 2]
@@ -123,6 +138,7 @@ def headline(name: str, scores: dict[str, Any], weights: str, synthetic: bool) -
     """The main scores as lines for a terminal."""
     kind = "synthetic images" if synthetic else "images"
     title = f"{name.replace('_', ' ')}: {scores['images']} {kind}, {scores['pieces']} pieces"
-    keys = [key for key in ("iou", "mask_ap", "recall", "precision", "accuracy") if key in scores]
+    main = ("iou", "mask_ap", "recall", "precision", "accuracy", "declined")
+    keys = [key for key in main if key in scores]
     lines = [f"  {TITLES[key]:<20}{show(scores[key])}" for key in keys]
     return "\n".join([f"{title}, {weights} weights, 95% intervals", *lines])

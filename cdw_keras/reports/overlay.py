@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from cdw_keras.runtime.region import Fragment, Region
+from cdw_keras.runtime.region import UNKNOWN, Fragment, Region
 
 Colour = tuple[int, ...]
 _FIRST = ("e69f00", "56b4e9", "009e73", "f0e442", "cc79a7", "d55e00", "0072b2")  # Okabe and Ito's
@@ -28,7 +28,9 @@ def draw_outline(canvas: np.ndarray, region: Region, colour: Colour, thickness: 
     cv2.drawContours(canvas, contours, -1, colour, thickness)
 
 
-def draw_fragments(rgb: np.ndarray, fragments: Sequence[Fragment], labels: list[str]) -> np.ndarray:
+def draw_fragments(
+    rgb: np.ndarray, fragments: Sequence[Fragment], labels: list[str], ids: Sequence[int] = ()
+) -> np.ndarray:
     """A copy of the image with each fragment's outline, pick point and label."""
     canvas = rgb.copy()
     unit = max(1, round(max(rgb.shape) / 640))
@@ -38,8 +40,9 @@ def draw_fragments(rgb: np.ndarray, fragments: Sequence[Fragment], labels: list[
         draw_outline(canvas, fragment, colour, 2 * unit)
         cv2.circle(canvas, fragment.pick_point, 4 * unit, (0, 0, 0), -1, cv2.LINE_AA)
         cv2.circle(canvas, fragment.pick_point, 2 * unit, (255, 255, 255), -1, cv2.LINE_AA)
-    for fragment in fragments:
-        text = f"{fragment.label} {fragment.confidence:.0%}"
+    for index, fragment in enumerate(fragments):
+        text = f"#{ids[index]} {fragment.label}" if ids else fragment.label
+        text += "" if fragment.label == UNKNOWN else f" {fragment.confidence:.0%}"
         width = cv2.getTextSize((0, 0), text, (0, 0), font, 11 * unit)[2] + 4 * unit
         x = max(0, min(fragment.box[0], rgb.shape[1] - width))
         y = max(fragment.box[1] - unit, 14 * unit)

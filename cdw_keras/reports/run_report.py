@@ -19,12 +19,14 @@ from cdw_keras.reports.overlay import draw_outline
 from cdw_keras.runs import Run
 from cdw_keras.runtime.geometry import crops
 from cdw_keras.runtime.images import read_image
+from cdw_keras.runtime.pipeline import Model
 
 _SHOWN = 12
 
 
 def write_run_report(
     run: Run,
+    model: Model,
     dataset: Dataset,
     metrics: dict[str, Any],
     checks: dict[str, Any],
@@ -36,6 +38,10 @@ def write_run_report(
         for stage in run.spec.input_shapes
     }
     findings = pd.read_csv(run.folder / "findings.csv", dtype=str)
+    figures = {f"curves-{stage}": plots.curves(history) for stage, history in histories.items()}
+    figures |= {f"confusion-{s}": _matrix(metrics[s], dataset.outlined) for s in ("val", "test")}
+    figures["classes-test"] = plots.accuracy_by_class({"": metrics["test"]})
+    figures["samples-val"] = _samples(model, dataset.split("val"))
     write_page(
         run.folder / "report.html",
         "run.html",
@@ -46,20 +52,34 @@ def write_run_report(
         titles=TITLES,
         show=show,
         checks=checks,
-        curves={stage: _figure(plots.curves(history)) for stage, history in histories.items()},
-        matrices={split: _matrix(metrics[split], dataset.outlined) for split in ("val", "test")},
+        stages=list(histories),
+        figures={name: plots.save(figure, run.folder, name) for name, figure in figures.items()},
         mistakes=_mistakes(validation),
-        doubts=[(_picture(d.sample, d.outline), d) for d in doubts[: 2 * _SHOWN]],
+        doubts=[(embed(_crop(d.sample, d.outline)), d) for d in doubts[: 2 * _SHOWN]],
         findings=Counter(zip(findings["kind"], findings["action"], strict=True)),
         recipe=read_text(run.folder / "recipe.toml"),
     )
 
 
-def _figure(figure: Figure) -> str:
-    return embed(plots.pixels(figure), "png")
+def _samples(model: Model, samples: Sequence[Sample]) -> Figure:
+    """Pieces drawn at random, the materials in turn."""
+    pieces = [(sample, index) for sample in samples for index in range(len(sample.outlines))]
+    seen: Counter[str] = Counter()
+    turns = []
+    for position in np.random.default_rng(0).permutation(len(pieces)):
+        sample, index = pieces[position]
+        label = sample.outlines[index].label
+        seen[label] += 1
+        turns.append((seen[label], label, position))
+    shown = []
+    for _, label, position in sorted(turns)[:9]:
+        sample, index = pieces[position]
+        probabilities = model.classify(read_image(sample.path), sample.regions())[index]
+        shown.append((_crop(sample, sample.outlines[index]), label, probabilities))
+    return plots.probability_bars(shown, model.labels)
 
 
-def _matrix(scores: dict[str, Any], outlined: bool) -> str:
+def _matrix(scores: dict[str, Any], outlined: bool) -> Figure:
     confusion = scores["confusion"]
     counts, rows, columns = confusion["counts"], confusion["labels"], confusion["labels"]
     if outlined:
@@ -67,14 +87,14 @@ def _matrix(scores: dict[str, Any], outlined: bool) -> str:
             [np.column_stack([counts, confusion["missed"]]), [*confusion["extra"], 0]]
         )
         rows, columns = [*rows, "(nothing)"], [*columns, "(missed)"]
-    return _figure(plots.confusion_matrix(np.array(counts), rows, columns))
+    return plots.confusion_matrix(np.array(counts), rows, columns)
 
 
-def _picture(sample: Sample, outline: Outline) -> str:
+def _crop(sample: Sample, outline: Outline) -> np.ndarray:
     image, region = read_image(sample.path).copy(), outline.region(sample.shape)
     if outline.packed:
         draw_outline(image, region, (86, 180, 233), max(1, outline.extent // 100))
-    return embed(next(crops(image, [region], 160, 1.6 if outline.packed else 1, "neighbours")))
+    return next(crops(image, [region], 160, 1.6 if outline.packed else 1, "neighbours"))
 
 
 def _mistakes(images: Sequence[Comparison]) -> dict[str, list[tuple[str, str, str]]]:
@@ -102,5 +122,5 @@ def _mistakes(images: Sequence[Comparison]) -> dict[str, list[tuple[str, str, st
     worst: dict[str, list[tuple[str, str, str]]] = {}
     for kind, _, outline, caption, sample in sorted(ranked, key=lambda m: m[:2], reverse=True):
         if len(worst.setdefault(kind, [])) < _SHOWN:
-            worst[kind].append((_picture(sample, outline), caption, sample.name))
+            worst[kind].append((embed(_crop(sample, outline)), caption, sample.name))
     return worst

@@ -50,17 +50,24 @@ def input_scale(image_shape: Sequence[int], input_shape: Sequence[int]) -> float
 
 
 def crops(
-    image: np.ndarray, regions: Sequence[Region], size: int, margin: float, hide: Hide
+    image: np.ndarray,
+    regions: Sequence[Region],
+    size: int,
+    margin: float,
+    hide: Hide,
+    keep_aspect: bool = True,
+    chosen: Sequence[int] | None = None,
 ) -> Iterator[np.ndarray]:
-    """Yield a `size` × `size` crop around each region, undistorted and black off the image.
+    """Yield a `size` × `size` crop around each region or each `chosen` one, black off the image.
 
-    The square's side is `margin` times the box's longer side. `hide` names what is blacked out:
-    the other regions, or everything but this one.
+    The crop spans `margin` times the box's longer side, or without `keep_aspect` `margin` times
+    each side. `hide` names what is blacked out: the other regions, or everything but this one.
     """
     height, width = image.shape[:2]
-    squares = [_square(region.box, margin) for region in regions]
-    for index, near in enumerate(overlapping(regions, squares)):
-        left, top, right, bottom = squares[index]
+    chosen = range(len(regions)) if chosen is None else chosen
+    frames = [_frame(regions[index].box, margin, keep_aspect) for index in chosen]
+    for index, frame, near in zip(chosen, frames, overlapping(regions, frames), strict=True):
+        left, top, right, bottom = frame
         window = x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
         view = image[y0:y1, x0:x1]
         if hide == "background" or len(near) > 1:
@@ -69,16 +76,18 @@ def crops(
                 shown |= ~np.any([regions[other].within(window) for other in near], axis=0)
             view = cv2.copyTo(view, shown.view(np.uint8))
         # Resize before padding: the square around a long strip can be far larger than the image.
-        scale = size / (right - left)
-        u0, v0 = min(round((x0 - left) * scale), size - 1), min(round((y0 - top) * scale), size - 1)
-        u1, v1 = max(round((x1 - left) * scale), u0 + 1), max(round((y1 - top) * scale), v0 + 1)
+        across, down = size / (right - left), size / (bottom - top)
+        u0, v0 = min(round((x0 - left) * across), size - 1), min(round((y0 - top) * down), size - 1)
+        u1, v1 = max(round((x1 - left) * across), u0 + 1), max(round((y1 - top) * down), v0 + 1)
         crop = np.zeros((size, size, 3), np.uint8)
         crop[v0:v1, u0:u1] = resize(view, v1 - v0, u1 - u0)
         yield crop
 
 
-def _square(box: Box, margin: float) -> Box:
+def _frame(box: Box, margin: float, square: bool) -> Box:
     x0, y0, x1, y1 = box
-    side = max(1, round(max(x1 - x0, y1 - y0) * margin))
-    left, top = (x0 + x1 - side) // 2, (y0 + y1 - side) // 2
-    return left, top, left + side, top + side
+    width, height = max(1, round((x1 - x0) * margin)), max(1, round((y1 - y0) * margin))
+    if square:
+        width = height = max(width, height)
+    left, top = (x0 + x1 - width) // 2, (y0 + y1 - height) // 2
+    return left, top, left + width, top + height

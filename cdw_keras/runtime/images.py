@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,16 +22,25 @@ _ANNOTATION_SUFFIXES = {".json", ".txt", ".xml", ".csv", ".yaml"}
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 # Our own output must not be read as data: a file that marks it, and what lies beside that.
 _OUTPUTS = {
-    "fragments.csv": {"fragments.csv", "fragments.json", "overlays"},
+    "fragments.csv": {
+        "fragments.csv",
+        "fragments.json",
+        "overlays",
+        "composition.csv",
+        "trend.csv",
+        "sizes.csv",
+        "alerts.csv",
+    },
+    "comparison.csv": {"comparison.csv", "figures"},
     "findings.csv": {"findings.csv", "audit.csv", "splits.csv", "data_card.png"},
 }
 _RUN = {"run.json", "recipe.toml"}
 
 
 class ImageError(UserError):
-    """A file that cannot be used as an image. `reason` does not repeat the path."""
+    """A file that cannot be used as an image or a video. `reason` does not repeat the path."""
 
-    def __init__(self, path: Path, reason: str) -> None:
+    def __init__(self, path: Path | str, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
         self.reason = reason
 
@@ -135,13 +144,19 @@ def list_files(folder: Path) -> list[Path]:
     return sorted(sorted(found), key=natural_order)  # a01 and a1 tie in natural order
 
 
-def find_images(inputs: Iterable[Path]) -> list[Path]:
-    """The given files and the images below the given folders, each once."""
+def find_images(
+    inputs: Iterable[Path], also: Callable[[Path], bool] = lambda _: False
+) -> list[Path]:
+    """The given files and the images below the given folders, each once. `also` admits more."""
     found: dict[Path, Path] = {}
     for path in inputs:
         if not path.exists():
             raise UserError(f"The input {path} does not exist. Give an image or a folder of them.")
-        images = [file for file in list_files(path) if is_image(file)] if path.is_dir() else [path]
+        images = (
+            [file for file in list_files(path) if also(file) or is_image(file)]
+            if path.is_dir()
+            else [path]
+        )
         if not images:
             raise UserError(f"{path} holds no images. Give JPEG, PNG, WebP, TIFF or BMP files.")
         for image in images:

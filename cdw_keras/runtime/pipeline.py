@@ -2,69 +2,141 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from cdw_keras.errors import UserError
+from cdw_keras.runtime.calibration import Calibration, joined, softmax
 from cdw_keras.runtime.geometry import crops
+from cdw_keras.runtime.line import Line
 from cdw_keras.runtime.region import UNKNOWN, Fragment, Region
-from cdw_keras.runtime.segment import Network, segment
+from cdw_keras.runtime.segment import segment
 from cdw_keras.runtime.spec import Spec
 
 _BATCH = 16
 
 
-class Model:
-    """Finds and names fragments. Use one instance from one thread at a time."""
+def checked_pixels(rgb: np.ndarray) -> np.ndarray:
+    rgb = np.asarray(rgb)
+    if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
+        raise UserError(
+            f"A model takes uint8 RGB pixels of shape (height, width, 3), not {rgb.dtype} of "
+            f"shape {rgb.shape}. cdw_keras.runtime.images.read_image reads a file that way."
+        )
+    return rgb
 
-    def __init__(self, spec: Spec, networks: Mapping[str, Network], weights: str) -> None:
+
+def is_strange(unfamiliar: int, pieces: int) -> bool:
+    """Whether most of some pieces are unfamiliar, as on another rig."""
+    return unfamiliar > max(1, pieces / 2)
+
+
+class Model:
+    """Finds and names fragments. Use one instance from one thread at a time.
+
+    A network maps a batch of pixels to logits. With a calibration, the classifier is a
+    `LiteNetwork`, which also gives features.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        networks: Mapping[str, Any],
+        weights: str,
+        calibration: Calibration | None = None,
+    ) -> None:
         self.spec = spec
         self.networks = networks
         self.weights = weights
+        self.calibration = calibration
+        self.thresholds = np.full(len(spec.labels), spec.classifier.min_confidence)
 
     @property
     def labels(self) -> list[str]:
         return self.spec.labels
 
-    def predict(self, rgb: np.ndarray) -> list[Fragment]:
-        """The fragments in a uint8 image of height × width × 3, from top to bottom."""
-        rgb = np.asarray(rgb)
-        if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
+    def require_purity(self, purity: float) -> float:
+        """Decline so many pieces that each label is right that often on validation data.
+
+        Returns the yield: the share of the validation pieces that still get a label.
+        """
+        if not 0 < purity < 1:
+            raise UserError(f"A purity lies between 0 and 1, such as 0.98; not {purity}.")
+        if self.calibration is None:
+            raise UserError("This model has no calibration. Export its run again to get one.")
+        thresholds = self.calibration.thresholds_for(purity)
+        if np.isinf(thresholds).all():
             raise UserError(
-                f"predict takes uint8 RGB pixels of shape (height, width, 3), not {rgb.dtype} of "
-                f"shape {rgb.shape}. cdw_keras.runtime.images.read_image reads a file that way."
+                f"The model's {len(self.calibration.validation)} validation pieces show no "
+                f"material {purity:.1%} pure. Ask for less, or train with more photos."
             )
-        rgb = np.ascontiguousarray(rgb)
+        self.thresholds = thresholds.clip(self.spec.classifier.min_confidence)
+        counts = self.calibration.confusion(self.thresholds)
+        return float(counts[:, :-1].sum() / counts.sum())
+
+    def predict(self, rgb: np.ndarray, line: Line | None = None) -> list[Fragment]:
+        """The fragments in a uint8 image of height × width × 3, from top to bottom.
+
+        With a `line`, only those in its region of interest.
+        """
+        rgb = np.ascontiguousarray(checked_pixels(rgb))
         if self.spec.segmenter:
             found = segment(rgb, self.networks["segmenter"], self.spec.segmenter)
         else:
             found = [(Region.whole(*rgb.shape[:2]), 1.0)]
-        probabilities = self.classify(rgb, [region for region, _ in found]).tolist()
-        fragments = []
-        for (region, objectness), row in zip(found, probabilities, strict=True):
-            confidence = max(row)
-            best = self.labels[row.index(confidence)]
-            fragments.append(
-                Fragment(
-                    region.box,
-                    region.patch,
-                    region.image_shape,
-                    label=best if confidence >= self.spec.classifier.min_confidence else UNKNOWN,
-                    best_label=best,
-                    confidence=confidence,
-                    objectness=objectness,
-                    probabilities=dict(zip(self.labels, row, strict=True)),
-                )
-            )
-        return fragments
+        if line:
+            line.require_in_view(rgb.shape)
+            found = [entry for entry in found if line.watches(entry[0])]
+        probabilities, novelties = self.assess(rgb, [region for region, _ in found])
+        strange = is_strange(int((novelties > 1).sum()), len(found))
+        return [
+            self.fragment(*entry, row, novelty, strange)
+            for entry, row, novelty in zip(found, probabilities, novelties.tolist(), strict=True)
+        ]
+
+    def fragment(
+        self,
+        region: Region,
+        objectness: float,
+        probabilities: np.ndarray,
+        novelty: float,
+        among_strangers: bool,
+    ) -> Fragment:
+        """Name a region, or decline to. Among unfamiliar pieces it must be typical to be named."""
+        best = int(probabilities.argmax())
+        named = probabilities[best] >= self.thresholds[best] and novelty <= 1 - among_strangers
+        return Fragment(
+            region.box,
+            region.patch,
+            region.image_shape,
+            label=self.labels[best] if named else UNKNOWN,
+            best_label=self.labels[best],
+            confidence=float(probabilities[best]),
+            objectness=objectness,
+            probabilities=dict(zip(self.labels, probabilities.tolist(), strict=True)),
+            novelty=novelty,
+        )
 
     def classify(self, rgb: np.ndarray, regions: Sequence[Region]) -> np.ndarray:
         """The probability of each label for each region: regions × labels."""
-        settings = self.spec.classifier
-        pending = crops(rgb, regions, settings.size, settings.margin, settings.hide)
-        parts = [np.zeros((0, len(self.labels)), np.float32)]
+        return self.assess(rgb, regions)[0]
+
+    def assess(
+        self, rgb: np.ndarray, regions: Sequence[Region], chosen: Sequence[int] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities and the novelty of each region, or of those at the `chosen` indices."""
+        stage, network = self.spec.classifier, self.networks["classifier"]
+        pending = crops(
+            rgb, regions, stage.size, stage.margin, stage.hide, stage.keep_aspect, chosen
+        )
+        parts, novelties = [np.zeros((0, len(self.labels)), np.float32)], [np.zeros(0)]
         while batch := list(itertools.islice(pending, _BATCH)):
-            parts.append(self.networks["classifier"](np.stack(batch)))
-        logits = np.concatenate(parts)
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+            if self.calibration:
+                logits, *features = network.outputs(np.stack(batch))
+                parts.append(logits / self.calibration.temperature)
+                novelties.append(self.calibration.novelty(joined(features), logits.argmax(axis=1)))
+            else:
+                parts.append(network(np.stack(batch)))
+                novelties.append(np.zeros(len(batch)))
+        return softmax(np.concatenate(parts)), np.concatenate(novelties)

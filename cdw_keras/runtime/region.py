@@ -148,6 +148,7 @@ class Fragment(Region):
     confidence: float  # the probability of `best_label`
     objectness: float  # how sure the segmenter is of the mask; 1 for a classifier alone
     probabilities: dict[str, float] = field(repr=False)
+    novelty: float = 0.0  # above 1 it is unlike the training pieces of `best_label`
 
     @property
     def score(self) -> float:

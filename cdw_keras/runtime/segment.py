@@ -6,7 +6,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from cdw_keras.runtime.geometry import input_scale, pad_to, rescale
+from cdw_keras.runtime.geometry import input_scale, pad_to, rescale, resize
 from cdw_keras.runtime.region import Region
 from cdw_keras.runtime.spec import SegmenterSpec
 
@@ -17,30 +17,58 @@ Found = list[tuple[Region, float]]
 _CROWD = 8  # Fewer small blobs than this are debris, not a sign that the image needs zooming.
 _MAX_RESCALES = 2
 _MAX_SCALE = 4.0
+_STEADY = 32  # frames between two searches for the scale
 
 
 def segment(image: np.ndarray, network: Network, spec: SegmenterSpec) -> Found:
     """Each fragment's mask at the image's own resolution, with its objectness."""
+    return _search(image, network, spec)[0]
+
+
+class SteadySegmenter:
+    """Segments a camera's frames at one scale, which it reconsiders now and then."""
+
+    def __init__(self, network: Network, spec: SegmenterSpec) -> None:
+        self._network, self._spec = network, spec
+        self._shape: tuple[int, ...] = ()
+        self._scale, self._age = 1.0, 0
+
+    def __call__(self, image: np.ndarray) -> Found:
+        self._age = self._age + 1 if image.shape == self._shape else 0
+        if self._age % _STEADY:
+            found, self._scale = _segment_from(self._scale, image, self._network, self._spec)
+        else:
+            found, self._scale = _search(image, self._network, self._spec)
+        self._shape = image.shape
+        return found
+
+
+def _search(image: np.ndarray, network: Network, spec: SegmenterSpec) -> tuple[Found, float]:
+    """The fragments at the likeliest scale, and that scale."""
     scales = [min(input_scale(image.shape, (spec.height, spec.width)), _MAX_SCALE)]
-    if scales[0] > 1.5 * spec.training_scale:
+    if spec.keep_aspect and scales[0] > 1.5 * spec.training_scale:
         scales.append(spec.training_scale)  # A small image is a shrunken frame, or a cut from one.
     results = [_segment_from(scale, image, network, spec) for scale in scales]
     floor = spec.min_objectness or 0  # At the wrong scale, pieces break into barely passing bits.
-    return max(results, key=lambda found: sum((objectness - floor) ** 2 for _, objectness in found))
+    return max(results, key=lambda result: sum((value - floor) ** 2 for _, value in result[0]))
 
 
-def _segment_from(scale: float, image: np.ndarray, network: Network, spec: SegmenterSpec) -> Found:
+def _segment_from(
+    scale: float, image: np.ndarray, network: Network, spec: SegmenterSpec
+) -> tuple[Found, float]:
     """Segment at a scale, or at a finer one if that shows a crowd of unusually small blobs."""
     shape = (image.shape[0], image.shape[1])
     for attempt in range(_MAX_RESCALES + 1):
-        scaled = rescale(image, scale)
+        scaled = (
+            rescale(image, scale) if spec.keep_aspect else resize(image, spec.height, spec.width)
+        )
         logits, stride = _tiled_logits(scaled, network, spec)
         count, ids, stats, _ = cv2.connectedComponentsWithStats(
             (logits[..., 0] > 0).view(np.uint8), connectivity=4
         )
         wanted = scale * _zoom(stats[1:, cv2.CC_STAT_AREA] * stride**2, spec)
         wanted = min(wanted, 1.0)  # Enlarging an image shows nothing new.
-        if attempt == _MAX_RESCALES or wanted < 1.25 * scale:
+        if attempt == _MAX_RESCALES or wanted < 1.25 * scale or not spec.keep_aspect:
             break
         scale = wanted
 
@@ -60,7 +88,7 @@ def _segment_from(scale: float, image: np.ndarray, network: Network, spec: Segme
                 field = np.where(piece, foreground, -np.abs(foreground))
                 if region := _enlarge(field, x0, y0, cell, shape):
                     found.append((region, objectness))
-    return found
+    return found, scale
 
 
 def _zoom(areas: np.ndarray, spec: SegmenterSpec) -> float:

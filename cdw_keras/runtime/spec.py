@@ -11,7 +11,7 @@ from cdw_keras.errors import UserError
 from cdw_keras.files import read_versioned, write_json
 from cdw_keras.runtime.geometry import Hide
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added keep_aspect and the calibration, which a model may lack
 SPEC_FILE = "model.json"
 EXPORT_FOLDER = "export"
 LITE_FORMATS = ("int8", "float16", "float32")  # in order of preference
@@ -30,6 +30,7 @@ class SegmenterSpec:
     small_size: float  # a crowd of blobs below this is zoomed in on
     training_scale: float  # the median factor from a training photo to the input
     min_objectness: float | None  # None keeps every blob; the export chooses a value
+    keep_aspect: bool = True  # False: the whole image is stretched to one input
 
     def __post_init__(self) -> None:
         sizes = (self.typical_size, self.small_size, self.training_scale)
@@ -45,6 +46,7 @@ class ClassifierSpec:
     margin: float
     hide: Hide
     min_confidence: float  # below this the label is "unknown"
+    keep_aspect: bool = True  # False: the box is stretched to a square
 
     def __post_init__(self) -> None:
         if not (self.size > 0 and self.margin > 0 and 0 <= self.min_confidence <= 1):
@@ -59,7 +61,7 @@ class Spec:
     classifier: ClassifierSpec
     segmenter: SegmenterSpec | None  # None for a classifier alone
     default_weights: str = "int8"
-    sha256: dict[str, str] = field(default_factory=dict)  # by TFLite file name
+    sha256: dict[str, str] = field(default_factory=dict)  # by file name
     provenance: dict[str, Any] = field(default_factory=dict)
     licence: str = ""
 

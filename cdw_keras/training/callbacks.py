@@ -17,6 +17,7 @@ from tqdm import tqdm
 from cdw_keras.errors import UserError
 from cdw_keras.files import atomic, write_csv
 from cdw_keras.reports import plots
+from cdw_keras.training.objectives import Confusion
 
 log = logging.getLogger(__name__)
 Logs = dict[str, Any]
@@ -34,6 +35,7 @@ class Checkpoint(keras.callbacks.Callback):
         self._state_file, self._history_file = state_file, history_file
         self._best: list[np.ndarray] = []
         self.history: list[dict[str, float]] = []
+        self.steps: list[dict[str, float]] = []
 
     def restore(self, model: keras.Model) -> int:
         """Load the saved state, if any, into a compiled model. Returns the epochs done."""
@@ -46,6 +48,7 @@ class Checkpoint(keras.callbacks.Callback):
                         variable.assign(state[f"last{index}"])
                     self._best = [state[f"best{index}"] for index in range(len(model.weights))]
                     self.history = json.loads(str(state["history"]))
+                    self.steps = json.loads(str(state.get("steps", "[]")))
             except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
                 raise UserError(
                     f"{self._state_file} is damaged ({error}). Delete it to restart this stage."
@@ -57,7 +60,18 @@ class Checkpoint(keras.callbacks.Callback):
         self.model.set_weights(self._best)
 
     def _variables(self) -> list[keras.Variable]:
-        return [*self.model.weights, *self.model.optimizer.variables]
+        return [*self.model.variables, *self.model.optimizer.variables]
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._epoch, self._started = epoch, time.monotonic()
+        self._sums: dict[str, float] = {}
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        # Keras reports the mean since the epoch began, so a step's own value is a difference.
+        sums = {k: float(logs[k]) * (batch + 1) for k in ("loss", "accuracy") if k in logs}
+        step = {"step": self._epoch * self.params["steps"] + batch + 1}
+        self.steps.append(step | {k: round(v - self._sums.get(k, 0), 5) for k, v in sums.items()})
+        self._sums = sums
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if not all(map(math.isfinite, logs.values())):
@@ -65,17 +79,23 @@ class Checkpoint(keras.callbacks.Callback):
                 f"The loss stopped being a number in epoch {epoch + 1}. Start a new run with a "
                 "lower learning_rate."
             )
-        self.history.append({"epoch": epoch + 1} | {k: float(v) for k, v in logs.items()})
+        seconds = round(time.monotonic() - self._started, 2)
+        when = {"epoch": epoch + 1, "step": self.steps[-1]["step"], "seconds": seconds}
+        self.history.append(when | {k: float(v) for k, v in logs.items()})
         if logs["val_loss"] <= 1.03 * min(row["val_loss"] for row in self.history):
             self._best = self.model.get_weights()
         arrays: dict[str, Any] = {f"last{i}": v.numpy() for i, v in enumerate(self._variables())}
         arrays |= {f"best{i}": weight for i, weight in enumerate(self._best)}
         with atomic(self._state_file) as partial:
-            np.savez(partial, history=json.dumps(self.history), **arrays)
+            np.savez(
+                partial, history=json.dumps(self.history), steps=json.dumps(self.steps), **arrays
+            )
         self._write_history()
 
     def _write_history(self) -> None:
-        write_csv(self._history_file, list(self.history[0]), self.history)
+        write_csv(self._history_file, list(self.history[-1]), self.history)
+        if self.steps:
+            write_csv(self._history_file.with_name("steps.csv"), list(self.steps[0]), self.steps)
 
 
 class Progress(keras.callbacks.Callback):
@@ -109,9 +129,9 @@ class Progress(keras.callbacks.Callback):
 
 
 class _Pictures(keras.callbacks.Callback):
-    def __init__(self, log_dir: Path, batches: tf.data.Dataset) -> None:
+    def __init__(self, log_dir: Path) -> None:
         super().__init__()
-        self._log_dir, self._batches = log_dir, batches
+        self._log_dir = log_dir
         self._writer = tf.summary.create_file_writer(str(log_dir / "pictures"))
 
     def _show(self, name: str, images: np.ndarray, epoch: int) -> None:
@@ -123,6 +143,10 @@ class _Pictures(keras.callbacks.Callback):
 class SampleOverlays(_Pictures):
     """Log the first validation batch: found and labelled pixels green, extra red, missed blue."""
 
+    def __init__(self, log_dir: Path, batches: tf.data.Dataset) -> None:
+        super().__init__(log_dir)
+        self._batches = batches
+
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         images, targets = next(iter(self._batches))
         logits = tf.image.resize(self.model.predict_on_batch(images), images.shape[1:3])
@@ -133,19 +157,15 @@ class SampleOverlays(_Pictures):
 
 
 class ConfusionMatrix(_Pictures):
-    """Log the validation confusion matrix as a picture and as CSV, and add `val_f1` (macro)."""
+    """Log the validation confusion matrix as a picture and as CSV. Compile with its `metric`."""
 
-    def __init__(self, log_dir: Path, batches: tf.data.Dataset, labels: Sequence[str]) -> None:
-        super().__init__(log_dir, batches)
+    def __init__(self, log_dir: Path, labels: Sequence[str]) -> None:
+        super().__init__(log_dir)
         self._labels = list(labels)
+        self.metric = Confusion(len(labels))
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        matrix = np.zeros((len(self._labels),) * 2, int)
-        for images, targets in self._batches:
-            predicted = self.model.predict_on_batch(images).argmax(axis=1)
-            np.add.at(matrix, (targets.numpy().argmax(axis=1), predicted), 1)
-        totals = matrix.sum(axis=0) + matrix.sum(axis=1)
-        logs["val_f1"] = float(np.mean(2 * matrix.diagonal()[totals > 0] / totals[totals > 0]))
+        matrix = self.metric.matrix.numpy().astype(int)  # Validation was the last to fill it.
         figure = plots.confusion_matrix(matrix, self._labels, self._labels)
         self._show("confusion matrix", plots.pixels(figure)[None], epoch)
         rows = (

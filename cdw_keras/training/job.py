@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,8 +85,7 @@ def _start(data: PathLike | None, folder: Path, recipe: Recipe) -> tuple[Run, Da
         if data is None:
             log.info("No --data was given, so this run trains on synthetic scenes.")
         dataset = read_dataset(write_scenes(Path(scratch, "data")) if data is None else data)
-        split = recipe.split
-        checked = check_dataset(dataset, split.val, split.test, recipe.seed, split.weights)
+        checked = check_dataset(dataset, seed=recipe.seed, **asdict(recipe.split))
         dataset = checked.dataset
         require_all_splits(dataset)
         recipe = sizing.resolve(recipe, dataset)

@@ -1,4 +1,4 @@
-"""The segmenter's loss and metrics. Targets may be soft, and finer than the logits."""
+"""Losses and metrics. A segmenter's targets may be soft, and finer than its logits."""
 
 from typing import Any
 
@@ -29,6 +29,31 @@ def mask_loss(targets: Any, logits: Any) -> Any:
     dice = (2 * shared + 1) / (ops.sum(probabilities + targets, pixels) + 1)
     entropy = ops.mean(ops.binary_crossentropy(targets, logits, from_logits=True))
     return entropy + 1 - ops.mean(dice) + bridged
+
+
+def plain_mask_loss(targets: Any, logits: Any) -> Any:
+    """Binary cross-entropy on the foreground alone."""
+    logits = _enlarged(logits, targets)
+    return ops.mean(ops.binary_crossentropy(targets[..., :1], logits, from_logits=True))
+
+
+class Confusion(keras.metrics.Metric):
+    """The macro F1 of logits against one-hot labels. `matrix` has a row for each true class."""
+
+    def __init__(self, num_classes: int, name: str = "f1") -> None:
+        super().__init__(name=name)
+        self.matrix = self.add_variable((num_classes, num_classes), "zeros", name="matrix")
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        truth, named = (
+            ops.one_hot(ops.argmax(y, -1), self.matrix.shape[0]) for y in (y_true, y_pred)
+        )
+        self.matrix.assign_add(ops.matmul(ops.transpose(truth), named))
+
+    def result(self) -> Any:
+        totals = ops.sum(self.matrix, 0) + ops.sum(self.matrix, 1)
+        scores = ops.divide_no_nan(2 * ops.diagonal(self.matrix), totals)
+        return ops.divide_no_nan(ops.sum(scores), ops.sum(ops.sign(totals)))
 
 
 class ForegroundOverlap(keras.metrics.Metric):

@@ -12,7 +12,7 @@ import tomli_w
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
-from cdw_keras.data.augment import Augment, Share
+from cdw_keras.data.augment import Augment, Sampling, Share
 from cdw_keras.errors import UserError
 from cdw_keras.files import read_text
 from cdw_keras.runtime.geometry import Hide
@@ -24,11 +24,22 @@ Auto = Literal["auto"]  # replaced from the data by `sizing.resolve`
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=32, le=2048, multiple_of=16)]
-Backbone = Literal["mobilenet-short", "mobilenet", "resnet18", "resnet50", "improved-resnet50"]
+Backbone = Literal[
+    "mobilenet-short",
+    "mobilenet",
+    "resnet18",
+    "resnet50",
+    "improved-resnet50",
+    "vgg16",
+    "googlenet",
+    "mobilenet-v1",
+]
+BASELINES = ("vgg16", "googlenet", "mobilenet-v1")  # These have no pretrained weights.
 
 
 def _keyword_or_file(text: str) -> str:
-    return text.strip().lower() if text.strip().lower() in ("imagenet", "none") else text
+    keyword = text.strip().lower()
+    return keyword if keyword in ("auto", "imagenet", "none") else text
 
 
 WeightsName = Annotated[str, AfterValidator(_keyword_or_file)]
@@ -39,16 +50,30 @@ class SplitRecipe:
     val: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
     test: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
     weights: WeightsName = "imagenet"  # of the network that finds look-alikes
+    keep_supplied: bool = True
+    leave_out: tuple[str, ...] = ()  # materials that are not trained on
 
 
 @dataclass(frozen=True, config=_STRICT)
-class SegmenterRecipe:
+class StageRecipe:
+    """What the two stages have in common."""
+
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    schedule: Literal["cosine", "constant"] = "cosine"
+    warmup: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+    sampling: Sampling = "balanced"
+    keep_aspect: bool = True
+
+
+@dataclass(frozen=True, config=_STRICT)
+class SegmenterRecipe(StageRecipe):
     network: Literal["slim", "paper"] = "slim"
+    loss: Literal["cores", "plain"] = "cores"
     filters: Annotated[tuple[Count, ...], Field(min_length=2, max_length=5)] | Auto = "auto"
     input_size: Side | Auto = "auto"  # the longer side
     window: Side | Auto = "auto"
     epochs: Count = 20
-    steps: Count = 225
+    steps: Count | Auto = "auto"
     batch_size: Count | Auto = "auto"
     learning_rate: Rate = 0.005
     weight_decay: Share = 0.02
@@ -57,19 +82,20 @@ class SegmenterRecipe:
 
 
 @dataclass(frozen=True, config=_STRICT)
-class ClassifierRecipe:
+class ClassifierRecipe(StageRecipe):
     network: Backbone | Auto = "auto"
-    weights: WeightsName = "imagenet"
+    weights: WeightsName = "auto"
     size: Side | Auto = "auto"
     margin: Annotated[float, Field(ge=0.5, le=3)] | Auto = "auto"
     hide: Hide = "neighbours"
+    outlines: Literal["labelled", "found"] = "labelled"  # that the training crops follow
     epochs: Count = 12
     steps: Count | Auto = "auto"
     batch_size: Count = 32
     learning_rate: Rate | Auto = "auto"
     weight_decay: Share = 0.05
     label_smoothing: Share = 0.1
-    min_confidence: Share = 0.0
+    min_confidence: Share = 0.6
     augment: Augment = Augment(zoom=0.15, blur=0.05, crowd=0.2)
 
 
@@ -143,7 +169,11 @@ def load_recipe(recipe: str | os.PathLike[str] | Recipe = "default") -> Recipe:
         content = tomllib.loads("\n".join(read_text(path).splitlines()))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML ({error}). Mend that line.") from error
-    return Recipe().replace(dict(_flatten(content)), str(path))
+    base = content.pop("based_on", None)
+    if base is not None and base not in list(names):
+        raise UserError(f"{path}: based_on cannot be {base!r}. Give one of: {', '.join(names)}.")
+    start = load_recipe(names[base]) if base else Recipe()
+    return start.replace(dict(_flatten(content)), str(path))
 
 
 def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:

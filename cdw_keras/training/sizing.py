@@ -10,7 +10,7 @@ from cdw_keras.data.dataset import Dataset, Sample
 from cdw_keras.errors import UserError
 from cdw_keras.runtime.geometry import input_scale
 from cdw_keras.runtime.spec import ClassifierSpec, SegmenterSpec, Spec
-from cdw_keras.training.recipe import Recipe
+from cdw_keras.training.recipe import BASELINES, Recipe, SegmenterRecipe, StageRecipe
 
 # A fragment's size is the square root of its area, in pixels of the segmenter's input.
 _USUAL_SIDE = 320
@@ -53,6 +53,17 @@ def _input_size(samples: Sequence[Sample]) -> int:
     return _multiple(min(_USUAL_SIDE * zoom, own_side), 16, 64, 2048)
 
 
+def _segmenter_shape(
+    samples: Sequence[Sample], stage: SegmenterRecipe, side: int
+) -> tuple[int, int]:
+    return _input_shape(samples, side) if stage.keep_aspect else (side, side)
+
+
+def _pass(stage: StageRecipe, examples: int, batch_size: int) -> int:
+    """The steps that show each example once."""
+    return math.ceil(examples * (2 if stage.sampling == "one-copy" else 1) / batch_size)
+
+
 def resolve(recipe: Recipe, dataset: Dataset) -> Recipe:
     """Replace each "auto" that the run needs by a value that suits the training split."""
     samples = dataset.split("train")
@@ -64,17 +75,24 @@ def resolve(recipe: Recipe, dataset: Dataset) -> Recipe:
         return settings[key]
 
     extents = [outline.extent for sample in samples for outline in sample.outlines]
-    one_pass = math.ceil(len(extents) / recipe.classifier.batch_size)
+    one_pass = _pass(recipe.classifier, len(extents), recipe.classifier.batch_size)
     if len(dataset.taught("train")) == 1:
         choose("classifier.steps", 1)  # With one material there is nothing to learn.
+    if recipe.classifier.sampling != "balanced":
+        choose("classifier.steps", one_pass)
     if dataset.outlined:
-        filters = recipe.segmenter.filters
-        if recipe.segmenter.network == "slim" and filters != "auto" and len(filters) > 4:
+        stage = recipe.segmenter
+        if stage.network == "slim" and stage.filters != "auto" and len(stage.filters) > 4:
             raise UserError("segmenter.filters has five levels. Give the slim U-Net two to four.")
-        shape = _input_shape(samples, choose("segmenter.input_size", _input_size(samples)))
+        side = choose("segmenter.input_size", _input_size(samples))
+        shape = _segmenter_shape(samples, stage, side)
+        if stage.sampling != "balanced":
+            choose("segmenter.window", side)
         large = float(np.percentile(_fragments(samples, shape)[1], 90))
         window = choose("segmenter.window", _multiple(2 * large, 16, 64, min(144, max(64, *shape))))
-        choose("segmenter.batch_size", int(np.clip(round(_PIXELS_PER_BATCH / window**2), 8, 16)))
+        batch = choose("segmenter.batch_size", _multiple(_PIXELS_PER_BATCH / window**2, 1, 8, 16))
+        steps = 225 if stage.sampling == "balanced" else _pass(stage, len(samples), batch)
+        choose("segmenter.steps", steps)
         choose("classifier.network", "mobilenet-short")
         choose("classifier.margin", 1.15)
         choose("classifier.size", _multiple(1.5 * float(np.median(extents)), 32, 64, 128))
@@ -84,7 +102,14 @@ def resolve(recipe: Recipe, dataset: Dataset) -> Recipe:
         choose("classifier.margin", 0.9)
         choose("classifier.size", _multiple(float(np.median(extents)), 32, 64, 192))
         choose("classifier.steps", max(one_pass, 15))
-    choose("classifier.learning_rate", 0.003 if recipe.classifier.weights == "none" else 0.0003)
+    from_scratch = settings["classifier.network"] in BASELINES
+    weights = choose("classifier.weights", "none" if from_scratch else "imagenet")
+    if from_scratch and weights != "none":
+        raise UserError(
+            f"{settings['classifier.network']} has no pretrained weights here. Give "
+            "`--set classifier.weights=none`."
+        )
+    choose("classifier.learning_rate", 0.003 if weights == "none" else 0.0003)
     return recipe.replace(settings)
 
 
@@ -92,11 +117,11 @@ def describe(recipe: Recipe, dataset: Dataset) -> Spec:
     """What the runtime must know about a model trained with a resolved recipe."""
     samples, stage = dataset.split("train"), recipe.classifier
     classifier = ClassifierSpec(
-        int(stage.size), float(stage.margin), stage.hide, stage.min_confidence
+        int(stage.size), float(stage.margin), stage.hide, stage.min_confidence, stage.keep_aspect
     )
     segmenter = None
     if dataset.outlined:
-        shape = _input_shape(samples, int(recipe.segmenter.input_size))
+        shape = _segmenter_shape(samples, recipe.segmenter, int(recipe.segmenter.input_size))
         sizes, _ = _fragments(samples, shape)
         threshold = recipe.segmenter.min_objectness
         scale = float(np.median([input_scale(sample.shape, shape) for sample in samples]))
@@ -108,5 +133,6 @@ def describe(recipe: Recipe, dataset: Dataset) -> Spec:
             small_size=round(0.8 * small, 2),
             training_scale=round(scale, 4),
             min_objectness=None if threshold == "auto" else threshold,
+            keep_aspect=recipe.segmenter.keep_aspect,
         )
     return Spec(sorted(dataset.taught("train")), classifier, segmenter, licence=recipe.licence)

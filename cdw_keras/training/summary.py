@@ -6,7 +6,7 @@ from typing import Any
 import cdw_keras
 from cdw_keras.data.dataset import Dataset
 from cdw_keras.evaluation.label_errors import COLUMNS, likely_label_errors
-from cdw_keras.evaluation.matching import compare
+from cdw_keras.evaluation.matching import compare, without_leaks
 from cdw_keras.evaluation.metrics import headline, summarise
 from cdw_keras.files import read_json, write_csv, write_json
 from cdw_keras.reports.run_report import write_run_report
@@ -28,8 +28,7 @@ def finish(run: Run, dataset: Dataset) -> None:
     leaking = run.leaking()
     for split, images in results.items():
         metrics[split] = summarise(images, model.labels, dataset.outlined)
-        clean = [image for image in images if image.sample.name not in leaking]
-        if 0 < len(clean) < len(images):
+        if clean := without_leaks(images, leaking):
             metrics[f"{split}_without_leaks"] = summarise(clean, model.labels, dataset.outlined)
     for name, scores in metrics.items():
         if isinstance(scores, dict):
@@ -37,5 +36,5 @@ def finish(run: Run, dataset: Dataset) -> None:
     doubts = likely_label_errors(model, dataset.samples)
     write_csv(run.folder / "label_errors.csv", COLUMNS, (doubt.row() for doubt in doubts))
     gate = read_json(run.folder / "export" / "checks.json", "Export the run again.")
-    write_run_report(run, dataset, metrics, gate, results["val"], doubts)
+    write_run_report(run, model, dataset, metrics, gate, results["val"], doubts)
     write_json(run.folder / "metrics.json", metrics)  # Last, because it marks the run finished.

@@ -3,12 +3,13 @@
 import os
 
 from cdw_keras.data.dataset import Dataset
-from cdw_keras.data.readers import coco, folders, labelme, masks, table, voc, yolo
+from cdw_keras.data.readers import coco, folders, labelme, masked, masks, table, voc, yolo
 from cdw_keras.data.readers.source import Source
 from cdw_keras.data.remote import locate
 from cdw_keras.errors import UserError
 
 _READERS = {
+    "automatic masks": masked.read,
     "COCO": coco.read,
     "labelme": labelme.read,
     "Pascal VOC": voc.read,

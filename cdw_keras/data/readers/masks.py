@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from cdw_keras.data.dataset import OUTLINE_LEFT_OUT, Outline, fold
+from cdw_keras.data.dataset import OUTLINE_LEFT_OUT, Outline
 from cdw_keras.data.readers.shapes import Pixels
 from cdw_keras.data.readers.source import Source
 from cdw_keras.files import read_text
+from cdw_keras.names import fold
 from cdw_keras.runtime.images import ImageError, open_image, orientation_of, upright
 from cdw_keras.runtime.region import Region
 
@@ -39,7 +40,7 @@ def read(source: Source) -> bool:
     pieces = {}
     for image, file in pairs.items():
         try:
-            pieces[image] = _read_mask(file)
+            pieces[image] = read_mask(file)
         except ImageError as error:
             source.note("unreadable file", image, f"its mask {source.name(file)}: {error.reason}")
     indices, colours = _class_names(source)
@@ -102,7 +103,7 @@ def _class_names(source: Source) -> tuple[dict[int | None, str], dict[int | None
     return indices, colours
 
 
-def _read_mask(file: Path) -> tuple[tuple[int, int], list[tuple[_Value, Outline]], int]:
+def read_mask(file: Path) -> tuple[tuple[int, int], list[tuple[_Value, Outline]], int]:
     """The mask's size, its connected pieces, and the number of specks left out."""
     with open_image(file) as image:
         orientation = orientation_of(image)

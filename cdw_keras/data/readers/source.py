@@ -12,12 +12,12 @@ from cdw_keras.data.dataset import (
     Finding,
     Outline,
     Sample,
-    tidy,
 )
 from cdw_keras.data.readers.listing import Listing, split_in_file_name
 from cdw_keras.data.readers.shapes import BoxOnly, Frame, Shape, SizeMismatch
 from cdw_keras.errors import UserError
 from cdw_keras.files import read_json
+from cdw_keras.names import UNANSWERED, tidy
 from cdw_keras.runtime.images import ImageError, open_image, orientation_of
 
 _BOX_ONLY = "box without outline"
@@ -103,6 +103,8 @@ class Source(Listing):
             outlines = [Outline.whole(tidy(content), *frame.shape)]
         else:
             self._outlined = True
+            if any(tidy(shape.label) == UNANSWERED for shape in content):
+                return self.note("not corrected", image, f"a piece is still labelled {UNANSWERED}")
             outlines = self._outlines(image, content, frame)
             if content and not outlines:  # As an empty scene it would teach "nothing is here".
                 return self.note("no usable outline", image, "every shape on it was left out")

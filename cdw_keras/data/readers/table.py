@@ -5,11 +5,11 @@ import io
 import re
 from pathlib import Path
 
-from cdw_keras.data.dataset import fold
 from cdw_keras.data.readers.listing import split_in_file_name, split_named
 from cdw_keras.data.readers.source import Source
 from cdw_keras.errors import UserError
 from cdw_keras.files import from_cell, read_text
+from cdw_keras.names import fold
 
 # Accepted headings, in order of preference, without case, spaces or punctuation.
 _HEADINGS = {

@@ -1,0 +1,32 @@
+"""The `compare` command."""
+
+from pathlib import Path
+
+from cdw_keras import cli
+from cdw_keras.files import claim_outputs
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = cli.parser_for("compare")
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="the first is the reference")
+    parser.add_argument("--out", metavar="DIR", required=True, type=Path, help="the results folder")
+    parser.add_argument("--data", metavar="PATH", help="the runs' data, if it has moved")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
+    args = parser.parse_intermixed_args(argv)
+
+    from cdw_keras.evaluation.comparing import score_runs, table
+    from cdw_keras.reports.comparison import OUTPUTS, readable, write_comparison
+
+    claim_outputs(args.out, OUTPUTS, args.overwrite)
+    entries = score_runs(args.runs, args.data)
+    rows = table(entries)
+    write_comparison(args.out, entries, rows)
+    if any(entry.run.spec.provenance["synthetic"] for entry in entries):
+        print("The data is synthetic.")
+    print(readable(rows).to_string(index=False))
+    print(f"Report: {args.out / 'comparison.html'}")
+    return 0
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,105 @@
+"""Measuring an exported classifier's confidence, and the range of what it was trained on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from cdw_keras.data.augment import Augment
+from cdw_keras.data.dataset import Dataset, Sample
+from cdw_keras.data.pieces import ROOM_TO_TURN, Pieces
+from cdw_keras.runtime.calibration import Calibration, joined, softmax
+from cdw_keras.runtime.lite import LiteNetwork
+from cdw_keras.runtime.spec import Spec
+
+_MOST_IMAGES = 1000  # of a split
+_PIXELS = 1500 * 96**2  # in the crops that describe the training data
+_BATCH = 16
+_SHRINKAGE = 0.03
+# Percentiles of the distance among augmented validation crops, at novelty 0 and at novelty 1.
+_WARY, _UNFAMILIAR = 60, 95
+Outputs = tuple[np.ndarray, np.ndarray, np.ndarray]  # logits, features, true classes
+
+
+def calibrate(
+    networks: Sequence[LiteNetwork], spec: Spec, dataset: Dataset, augment: Augment, scratch: Path
+) -> Calibration:
+    """`networks` are formats of one classifier, the default first. All share the result."""
+    count = int(np.clip(_PIXELS // spec.classifier.size**2, 600, 1500))
+    train, val = (_thinned(dataset.split(name)) for name in ("train", "val"))
+
+    def varied(samples: list[Sample], count: int) -> Outputs:
+        pieces = Pieces(samples, spec.labels, spec.classifier, ROOM_TO_TURN, scratch)
+        rng, colours = np.random.default_rng(0), augment.colours()
+        order = rng.permutation(len(pieces))
+        # Every material first, so that a rare one has a centre too.
+        order = np.concatenate([np.unique(pieces.classes, return_index=True)[1], order])
+        crops = [pieces.random(rng, augment, index) for index in np.resize(order, count).tolist()]
+        return _run(networks, [(colours(crop, rng), label) for crop, label in crops])
+
+    _, features, classes = varied(train, count)
+    calibration = _fit_range(features, classes, len(spec.labels))
+    logits, features, _ = varied(val, count // 3)
+    wary, limit = np.percentile(
+        calibration.novelty(features, logits.argmax(axis=1)), (_WARY, _UNFAMILIAR)
+    )
+    calibration = replace(
+        calibration, offsets=calibration.offsets + wary, span=max(limit - wary, 0.1)
+    )
+
+    plain = Pieces(val, spec.labels, spec.classifier, scratch=scratch)
+    chosen = np.random.default_rng(0).permutation(len(plain))[:2000].tolist()
+    logits, features, classes = _run(networks[:1], [plain.whole(index) for index in chosen])
+    temperature, predicted = _fit_temperature(logits, classes), logits.argmax(axis=1)
+    confidence = softmax(logits / temperature).max(axis=1)
+    records = np.column_stack(
+        [classes, predicted, confidence, calibration.novelty(features, predicted)]
+    )
+    return replace(calibration, temperature=temperature, validation=records)
+
+
+def _thinned(samples: list[Sample]) -> list[Sample]:
+    """Evenly spaced samples, and the first of each material."""
+    first = {o.label: s.name for s in samples[::-1] for o in s.outlines if not o.disputed}
+    step, names = len(samples) // _MOST_IMAGES + 1, set(first.values())
+    return [s for index, s in enumerate(samples) if not index % step or s.name in names]
+
+
+def _run(networks: Sequence[LiteNetwork], crops: list[tuple[np.ndarray, np.ndarray]]) -> Outputs:
+    """The networks take turns, a batch each."""
+    parts = []
+    for turn, start in enumerate(range(0, len(crops), _BATCH)):
+        pixels, labels = map(np.stack, zip(*crops[start : start + _BATCH], strict=True))
+        logits, *features = networks[turn % len(networks)].outputs(pixels)
+        parts.append((logits, joined(features), labels.argmax(axis=1)))
+    logits, vectors, classes = map(np.concatenate, zip(*parts, strict=True))
+    return logits, vectors, classes
+
+
+def _fit_range(features: np.ndarray, classes: np.ndarray, count: int) -> Calibration:
+    """A Gaussian for each material, with one covariance. A varied material gets more room."""
+    scale = features.std(axis=0).astype(float)
+    scale += 0.05 * scale.mean() + 1e-6
+    means = np.array([features[classes == label].mean(axis=0) for label in range(count)])
+    residuals = (features - means[classes]) / scale
+    covariance = residuals.T @ residuals / len(residuals)
+    covariance += (_SHRINKAGE * covariance.diagonal().mean() + 1e-6) * np.eye(len(scale))
+    whitening = np.linalg.cholesky(np.linalg.inv(covariance)) / scale[:, None]
+    fitted = Calibration(1, whitening, means @ whitening, np.zeros(count), 1, np.zeros((0, 4)))
+    distances = fitted.novelty(features, classes)
+    offsets = [np.percentile(distances[classes == label], 75) for label in range(count)]
+    return replace(fitted, offsets=np.array(offsets))
+
+
+def _fit_temperature(logits: np.ndarray, classes: np.ndarray) -> float:
+    """The best log-likelihood. One assumed mistake keeps a flawless small set from certainty."""
+    doubt = 1 / (len(classes) + 2)
+    targets = np.eye(logits.shape[1])[classes] * (1 - doubt) + doubt / logits.shape[1]
+
+    def loss(log_temperature: float) -> float:
+        return -float((targets * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded").x))

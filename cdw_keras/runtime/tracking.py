@@ -1,0 +1,319 @@
+"""Following pieces along a belt, so that each is named, measured and counted once."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from cdw_keras.errors import UserError
+from cdw_keras.runtime.line import Footprint, Line
+from cdw_keras.runtime.motion import Layout, belt_shift, overlaps
+from cdw_keras.runtime.pipeline import Model, checked_pixels, is_strange
+from cdw_keras.runtime.region import Fragment, Region
+from cdw_keras.runtime.segment import SteadySegmenter
+
+_STEP = 0.03  # of the view: the belt moves this far at most between two looks
+_EVIDENCE = 4  # looks that find a piece, less those that do not, before it counts
+_VOTES = (2, 5)  # classifications of a sure piece, and of a doubtful one
+_SURE = 0.9
+_STILL = 0.5  # seconds after which pieces on a stopped belt count
+_MEMORY = 10.0  # seconds for which an unseen piece is remembered
+_SMOOTHING = 0.3  # seconds over which the velocity is measured
+_INWARD = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])  # from each of a box's four sides
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A piece that passed. Its place and size are those in the frame taken at `time`."""
+
+    id: int
+    time: float
+    frame: int
+    fragment: Fragment  # its label is combined over several frames
+    velocity: tuple[float, float]  # pixels a second
+    whole: bool  # False if it never fitted into the view
+    footprint: Footprint | None  # None without reference points, like `velocity_mm`
+    velocity_mm: tuple[float, float] | None
+
+    @property
+    def label(self) -> str:
+        return self.fragment.label
+
+
+@dataclass(eq=False)
+class _Track:
+    region: Region  # as last seen
+    objectness: float
+    box: np.ndarray  # where the belt has carried it since
+    seen: float
+    needed: int = _EVIDENCE
+    cut: np.ndarray = field(default_factory=lambda: np.ones(4, bool))  # sides at the frame's edge
+    evidence: int = 0
+    looks: int = 1
+    carried: np.ndarray = field(default_factory=lambda: np.zeros(2))  # the belt's travel, and
+    moved: np.ndarray = field(default_factory=lambda: np.zeros(2))  # its own, while measurable
+    since: float | None = None  # when it was first measurable
+    votes: list[tuple[np.ndarray, float]] = field(default_factory=list)
+    piece: Piece | None = None
+
+    @property
+    def travel(self) -> float:
+        """The belt's travel in the piece's own sizes."""
+        return math.hypot(*self.carried) / math.sqrt(self.region.area)
+
+    @property
+    def fixed(self) -> bool:
+        """Whether it stays while the belt moves, as a part of the rig does."""
+        return self.travel > 0.2 and math.hypot(*self.moved) < 0.4 * math.hypot(*self.carried)
+
+
+class Tracker:
+    """Takes a camera's frames in order, and returns each piece once, soon after it is in view.
+
+    Args:
+        model: From `cdw_keras.load`.
+        line: The region of interest and the belt's scale.
+        max_gap: The networks skip frames in which the belt has hardly moved, for this many
+            seconds at most. 0 looks at every frame.
+    """
+
+    def __init__(self, model: Model, line: Line | None = None, max_gap: float = 0.1) -> None:
+        if model.spec.segmenter is None:
+            raise UserError(
+                "A classifier alone cannot follow pieces in a video. Train on outlines, or on "
+                "the output of `masks`."
+            )
+        self._model, self._line, self._max_gap = model, line or Line(), max_gap
+        self._segment = SteadySegmenter(model.networks["segmenter"], model.spec.segmenter)
+        self._tracks: list[_Track] = []
+        self._path: deque[tuple[float, np.ndarray]] = deque()  # recent looks: time, belt's travel
+        self._view = np.zeros(4)
+        self._time, self._frame, self._looked = -math.inf, -1, -1
+        self._pace: np.ndarray | None = None  # the velocity between the last two looks
+        self._novelties: deque[float] = deque(maxlen=15)  # of the latest pieces
+        self.count = 0
+
+    @property
+    def velocity(self) -> tuple[float, float]:
+        """The belt's, in pixels a second."""
+        if len(self._path) < 2:
+            return 0.0, 0.0
+        (start, origin), (end, place) = self._path[0], self._path[-1]
+        x, y = ((place - origin) / (end - start)).tolist()
+        return x, y
+
+    def update(self, rgb: np.ndarray, time: float, frame: int | None = None) -> list[Piece]:
+        """The pieces that this frame settles. `time` is its capture time, in seconds."""
+        rgb = checked_pixels(rgb)
+        if not self._time < time < math.inf:
+            raise UserError(
+                f"Each frame needs a later time than the last, {self._time}: not {time}."
+            )
+        self._time, self._frame = time, self._frame + 1 if frame is None else frame
+        view = np.array([0, 0, rgb.shape[1], rgb.shape[0]])
+        if (view != self._view).any():  # Another size is another scene.
+            self._line.require_in_view(rgb.shape)
+            self._view, self._tracks, self._path, self._pace = view, [], deque(), None
+        elif self._pace is not None:
+            elapsed = time - self._path[-1][0]
+            step = np.abs(self._pace * elapsed / view[2:]).max()
+            if elapsed < 0.99 * self._max_gap and step < _STEP:
+                return []
+        rgb, self._looked = np.ascontiguousarray(rgb), self._frame
+        self._follow([found for found in self._segment(rgb) if self._line.watches(found[0])])
+        return self._settle(rgb)
+
+    def finish(self) -> list[Piece]:
+        """At the end of the frames: the pieces in view that were not settled yet."""
+        last = self._path[-1][0] if self._path else None
+        tracks = [t for t in self._tracks if t.votes and t.seen == last and t.evidence > 1]
+        pending = [t for t in tracks if not t.piece and not t.fixed and t.needed == _EVIDENCE]
+        return [self._report(track) for track in pending]
+
+    def in_view(self) -> list[tuple[int, Fragment]]:
+        """The settled pieces with their ids, moved to where they are in the latest frame."""
+        shown = []
+        for track in self._tracks:
+            if track.piece and track.seen == self._path[-1][0]:
+                x, y = (
+                    np.multiply(self.velocity, self._time - track.seen).round().astype(int).tolist()
+                )
+                x0, y0, x1, y1 = track.region.box
+                place: dict[str, Any] = {
+                    "box": (x0 + x, y0 + y, x1 + x, y1 + y),
+                    "patch": track.region.patch,
+                }
+                shown.append((track.piece.id, replace(track.piece.fragment, **place)))
+        return shown
+
+    def _follow(self, found: list[tuple[Region, float]]) -> None:
+        """Move the tracks with the belt, and give each the region that lies where it should."""
+        tracks, view = self._tracks, self._view
+        last, travel = self._path[-1] if self._path else (self._time, np.zeros(2))
+        elapsed = self._time - last
+        boxes = np.array([region.box for region, _ in found], float).reshape(-1, 4)
+        cuts = np.abs(boxes - view) <= max(2, 0.004 * view.max())
+        expected = np.zeros(2) if self._pace is None else self._pace * elapsed
+        voters = [t for t in tracks if t.seen == last and not t.cut.any() and not t.fixed]
+        after = _layout([region for region, _ in found]).only(~cuts.any(axis=1))
+        shift = belt_shift(_layout([track.region for track in voters]), after, expected)
+
+        pairs, inside = self._match(boxes, cuts, expected if shift is None else shift)
+        steps = {
+            i: _step(tracks[i], boxes[j], cuts[j])
+            for i, j in pairs.items()
+            if tracks[i].seen == last
+        }
+        if shift is None and (known := [s for i, s in steps.items() if not tracks[i].fixed]):
+            shift = np.ma.median(np.ma.masked_invalid(known), axis=0).filled(expected)
+        if shift is not None:
+            self._pace = shift / elapsed
+        shift = expected if shift is None else shift
+        self._path.append((self._time, travel + shift))
+        while len(self._path) > 2 and self._time - self._path[1][0] >= _SMOOTHING:
+            self._path.popleft()
+
+        for index, track in enumerate(tracks):
+            if not track.fixed:
+                track.box = track.box + np.tile(shift, 2)
+            if index in steps:
+                track.carried += shift
+                track.moved += np.where(np.isnan(steps[index]), shift, steps[index])
+            if (j := pairs.get(index)) is None:
+                track.evidence = max(track.evidence - 1, -2 * _EVIDENCE)
+                continue
+            if not (cuts[j].any() and track.piece):  # What has left the view is still part of it.
+                track.box = boxes[j]
+            track.region, track.objectness = found[j]
+            track.cut, track.seen, track.looks = cuts[j], self._time, track.looks + 1
+        for j in sorted(set(range(len(found))) - set(pairs.values())):
+            # A part or a union of known pieces must outlast them to count as one more.
+            rivals = [tracks[i].evidence for i in np.flatnonzero(inside[:, j]) if tracks[i].piece]
+            needed = _EVIDENCE + max([0, *(max(count, _EVIDENCE) for count in rivals)])
+            tracks.append(_Track(*found[j], boxes[j], self._time, needed, cuts[j]))
+        reach = view + np.array([-1, -1, 1, 1]) * view.max() / 4  # in case the belt backs up
+        near = overlaps(_boxes(tracks), reach[None])[0][:, 0] > 0
+        self._tracks = [
+            t for t, n in zip(tracks, near, strict=True) if n and self._time - t.seen < _MEMORY
+        ]
+
+    def _match(
+        self, boxes: np.ndarray, cuts: np.ndarray, shift: np.ndarray
+    ) -> tuple[dict[int, int], np.ndarray]:
+        """Each track's region by index, and which regions lie in or around which tracks."""
+        tracks = self._tracks
+        moving = np.array([not track.fixed for track in tracks], bool)
+        due = _boxes(tracks) + np.tile(shift, 2) * moving[:, None]
+        scores, inside = overlaps(due.clip(0, np.tile(self._view[2:], 2)), boxes)
+        partial = np.array([track.cut.any() for track in tracks], bool)[:, None] | cuts.any(axis=1)
+        unmoved = overlaps(_layout([track.region for track in tracks]).boxes, boxes)[0] > 0.75
+        unmoved &= np.array([self._time - track.seen < 1 for track in tracks], bool)[:, None]
+        scores = np.where(moving[:, None], scores, 0)
+        scores = np.maximum(scores, 0.31 * (unmoved | (partial & (inside > 0.6) & moving[:, None])))
+        # Of two tracks that fit, the one that is counted keeps the piece.
+        ranks = scores + 0.2 * np.array([bool(track.piece) for track in tracks])[:, None]
+        candidates = np.argwhere(scores > 0.3)
+        pairs: dict[int, int] = {}
+        taken = set()
+        for i, j in candidates[np.argsort(-ranks[scores > 0.3], kind="stable")].tolist():
+            if i not in pairs and j not in taken:
+                pairs[i] = j
+                taken.add(j)
+        return pairs, inside > 0.6
+
+    def _settle(self, rgb: np.ndarray) -> list[Piece]:
+        """Name the pieces that can be measured, and report those that are certain enough."""
+        velocity = np.array(self.velocity)
+        flow = _INWARD @ velocity / (math.hypot(*velocity) + 1e-9)  # 1 where the belt comes in
+        stride = np.tile(velocity * (self._time - self._path[max(-2, -len(self._path))][0]), 2)
+        asked = []
+        for track in self._tracks:
+            if track.seen != self._time:
+                continue
+            if track.cut.any():  # It may lie along the edge, or be longer than the view.
+                entering, leaving = (
+                    (track.cut & (flow > 0.2)).any(),
+                    (track.cut & (flow < -0.2)).any(),
+                )
+                if entering != leaving or track.travel < 0.5:
+                    continue
+            track.evidence += 1
+            track.since = self._time if track.since is None else track.since
+            if track.piece or track.fixed:
+                continue
+            beyond = (track.box + 1.5 * stride - self._view) * (-1, -1, 1, 1) > 0
+            hurried = (beyond & (flow < -0.2)).any() and track.needed == _EVIDENCE
+            hurried = hurried and track.evidence >= min(track.looks // 2, _EVIDENCE) > 0
+            if (hurried or track.evidence > track.needed - _VOTES[0]) and len(track.votes) < _VOTES[
+                1
+            ]:
+                asked.append((track, hurried, True))
+            elif track.votes:
+                asked.append((track, hurried, False))
+        self._vote(rgb, [track for track, _, again in asked if again])
+        return [self._report(track) for track, hurried, _ in asked if self._is_due(track, hurried)]
+
+    def _vote(self, rgb: np.ndarray, tracks: list[_Track]) -> None:
+        regions = [track.region for track in self._tracks if track.seen == self._time]
+        chosen = [regions.index(track.region) for track in tracks]
+        for track, *vote in zip(tracks, *self._model.assess(rgb, regions, chosen), strict=True):
+            track.votes.append((vote[0], float(vote[1])))
+
+    def _is_due(self, track: _Track, hurried: bool) -> bool:
+        if hurried:  # This is the last look at which it is wholly in view.
+            return track.travel > 0.2
+        waited = track.since is not None and self._time - track.since >= _STILL
+        fragment = self._fragment(track)
+        sure = fragment.confidence >= _SURE and fragment.label == fragment.best_label
+        named = len(track.votes) >= _VOTES[0 if sure else 1]
+        return track.evidence >= track.needed and named and (track.travel > 0.2 or waited)
+
+    def _fragment(self, track: _Track) -> Fragment:
+        probabilities, novelty = (
+            np.mean(values, axis=0) for values in zip(*track.votes, strict=True)
+        )
+        recent = [*self._novelties, novelty]
+        strange = is_strange(sum(value > 1 for value in recent), len(recent))
+        return self._model.fragment(
+            track.region, track.objectness, probabilities, float(novelty), strange
+        )
+
+    def _report(self, track: _Track) -> Piece:
+        fragment, velocity_mm = self._fragment(track), None
+        if self._line.calibrated:
+            ahead = np.add(fragment.pick_point, np.multiply(self.velocity, 1e-3))
+            x, y = (
+                np.diff(self._line.to_belt([fragment.pick_point, ahead]), axis=0)[0] * 1e3
+            ).tolist()
+            velocity_mm = x, y
+        self.count += 1
+        self._novelties.append(fragment.novelty)
+        track.piece = Piece(
+            self.count,
+            track.seen,
+            self._looked,
+            fragment,
+            self.velocity,
+            not track.cut.any(),
+            self._line.footprint(fragment),
+            velocity_mm,
+        )
+        return track.piece
+
+
+def _boxes(tracks: list[_Track]) -> np.ndarray:
+    return np.array([track.box for track in tracks]).reshape(-1, 4)
+
+
+def _layout(regions: list[Region]) -> Layout:
+    boxes = np.array([region.box for region in regions], float).reshape(-1, 4)
+    return Layout(boxes, np.array([region.area for region in regions], float))
+
+
+def _step(track: _Track, box: np.ndarray, cut: np.ndarray) -> np.ndarray:
+    """How far a piece moved, by those of its sides that are in view. NaN if none along an axis."""
+    shown = ~(track.cut | cut).reshape(2, 2)
+    moves = ((box - track.region.box).reshape(2, 2) * shown).sum(axis=0)
+    return np.divide(moves, shown.sum(axis=0), out=np.full(2, np.nan), where=shown.any(axis=0))

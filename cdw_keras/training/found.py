@@ -1,0 +1,27 @@
+"""Replacing labelled outlines by the segmenter's own, as the first paper's classifier sees them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cdw_keras.data.dataset import Outline, Sample
+from cdw_keras.evaluation.matching import pair_up
+from cdw_keras.runtime.images import read_image
+from cdw_keras.runtime.segment import Network, segment
+from cdw_keras.runtime.spec import SegmenterSpec
+
+
+def with_found_outlines(
+    samples: Sequence[Sample], network: Network, spec: SegmenterSpec
+) -> list[Sample]:
+    """The labels stay. A piece that the segmenter misses keeps its labelled outline."""
+    changed = []
+    for sample in samples:
+        found = [region for region, _ in segment(read_image(sample.path), network, spec)]
+        outlines = list(sample.outlines)
+        for index, match in pair_up(sample.regions(), found).items():
+            given = outlines[index]
+            outlines[index] = replace(
+                Outline.of(given.label, found[match]), disputed=given.disputed
+            )
+        changed.append(replace(sample, outlines=tuple(outlines)))
+    return changed
