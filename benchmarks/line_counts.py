@@ -1,6 +1,6 @@
 """Count the pieces in videos made from stills, against those that the model finds in the stills.
 
-    python benchmarks/line_counts.py BELT/test
+python benchmarks/line_counts.py BELT/test
 """
 
 import argparse
@@ -52,7 +52,10 @@ def main() -> None:
             point = x, y - photo * strip.height, x + 1, y - photo * strip.height + 1
             match = next((f for f in stills[photo] if f.within(point).any()), None)
             hits[match] += 1
-            tally["same label"] += bool(match and match.best_label == piece.fragment.best_label)
+            tally["unknown"] += piece.label == "unknown"
+            tally["same best label"] += bool(
+                match and match.best_label == piece.fragment.best_label
+            )
         tally["not in the stills"] = hits.pop(None, 0)
         tally["missed"], tally["twice"] = expected - len(hits), hits.total() - len(hits)
         sums += tally

@@ -7,13 +7,14 @@ Ultralytics is AGPL, so it lives in an environment of its own and is driven thro
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,43 @@ def paper_unet(frames: np.ndarray, threads: int) -> Contender:
     return run
 
 
+@contextlib.contextmanager
+def yolo_peers(
+    python: str, scratch: Path, frames: np.ndarray, threads: int, *video: Path
+) -> Iterator[dict[str, Contender]]:
+    """Start `yolo_peer.py`, which exports its networks for the size of `frames`."""
+    np.save(scratch / "frames.npy", frames)
+    command = [python, Path(__file__).resolve().with_name("yolo_peer.py"), str(threads), *video]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=scratch, text=True, **pipes) as peer:
+
+        def ask(name: str) -> list[float]:
+            print(name, file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline())
+
+        yield {name: functools.partial(ask, name) for name in json.loads(peer.stdout.readline())}
+
+
+def take_turns(contenders: dict[str, Contender], count: int) -> dict[str, np.ndarray]:
+    """Each contender's median milliseconds in each round, after one round to warm up."""
+    rounds = defaultdict(list)
+    for _ in range(count + 1):
+        for name, contender in contenders.items():
+            time.sleep(0.3)  # Let the last contender's threads stop spinning.
+            rounds[name].append(1000 * np.median(contender()))
+    return {name: np.array(values[1:]) for name, values in rounds.items()}
+
+
+def report(medians: dict[str, np.ndarray], ours: str, peers: Iterable[str]) -> None:
+    for name, values in medians.items():
+        ratios = values / medians[ours]
+        spread = f"{ratios.min():.1f} to {ratios.max():.1f}"
+        print(f"{name:<52}{np.median(values):7.1f} ms {np.median(ratios):5.1f}× ours ({spread})")
+    ratio = min(np.median(medians[name] / medians[ours]) for name in peers)
+    verdict = "met" if ratio >= TARGET else "MISSED"
+    print(f"Against the fastest: {ratio:.2f}×. Target {TARGET}×: {verdict}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--images", type=Path, required=True, help="640×640 frames")
@@ -60,38 +98,14 @@ def main() -> None:
         ours: lambda: [time_frame(model, frame)[0] for frame in frames],
         "the paper's U-Net alone, int8": paper_unet(frames, args.threads),
     }
-    with tempfile.TemporaryDirectory() as scratch:
-        np.save(Path(scratch, "frames.npy"), frames)
-        command = [
-            args.yolo_python,
-            Path(__file__).resolve().with_name("yolo_peer.py"),
-            str(args.threads),
-        ]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(command, cwd=scratch, text=True, **pipes) as peer:
-
-            def ask(name: str) -> list[float]:
-                print(name, file=peer.stdin, flush=True)
-                return json.loads(peer.stdout.readline())
-
-            peers = json.loads(peer.stdout.readline())
-            contenders |= {name: functools.partial(ask, name) for name in peers}
-            rounds = defaultdict(list)
-            for _ in range(args.rounds + 1):
-                for name, contender in contenders.items():
-                    time.sleep(0.3)  # Let the last contender's threads stop spinning.
-                    rounds[name].append(1000 * np.median(contender()))
-
-    medians = {name: np.array(values[1:]) for name, values in rounds.items()}  # Round 0 warms up.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        yolo_peers(args.yolo_python, Path(scratch), frames, args.threads) as peers,
+    ):
+        medians = take_turns(contenders | peers, args.rounds)
     found = np.mean([len(model.predict(frame)) for frame in frames])
     print(f"{len(frames)} frames with {found:.1f} fragments each, {args.rounds} rounds")
-    for name, values in medians.items():
-        ratios = values / medians[ours]
-        spread = f"{ratios.min():.1f} to {ratios.max():.1f}"
-        print(f"{name:<52}{np.median(values):7.1f} ms {np.median(ratios):5.1f}× ours ({spread})")
-    ratio = min(np.median(medians[name] / medians[ours]) for name in peers)
-    verdict = "met" if ratio >= TARGET else "MISSED"
-    print(f"Against the fastest: {ratio:.2f}×. Target {TARGET}×: {verdict}")
+    report(medians, ours, peers)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 The networks are untrained: they find nothing, so they spend no time on suppression or masks.
 Each is timed by the runtime's own call, without Ultralytics's wrapper. Both favour YOLO.
+Given a video as well, it times that: decoding in a thread, the network and ByteTrack.
 """
 
 import json
@@ -9,7 +10,9 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 
 Runner = Callable[[np.ndarray], object]
@@ -26,7 +29,7 @@ def build_runners(frames: np.ndarray, threads: int) -> dict[str, Runner]:
     runners: dict[str, Runner] = {}
     for name in ("yolo11n-seg", "yolo26n-seg"):
         YOLO(f"{name}.yaml").save(f"{name}.pt")
-        file = YOLO(f"{name}.pt").export(format="onnx", imgsz=640)
+        file = YOLO(f"{name}.pt").export(format="onnx", imgsz=frames.shape[1:3])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
@@ -46,6 +49,27 @@ def as_input(frame: np.ndarray) -> np.ndarray:
     return np.multiply(frame.transpose(2, 0, 1)[None], 1 / 255, dtype=np.float32, order="C")
 
 
+def time_video(runner: Runner, file: str, size: tuple[int, int]) -> list[float]:
+    """Seconds a frame. An untrained network finds nothing, so ByteTrack gets the true boxes."""
+    from ultralytics.engine.results import Boxes
+    from ultralytics.trackers import BYTETracker
+    from ultralytics.utils import YAML, IterableSimpleNamespace
+    from ultralytics.utils.checks import check_yaml
+
+    tracker = BYTETracker(IterableSimpleNamespace(**YAML.load(check_yaml("bytetrack.yaml"))))
+    with open("boxes.json") as stream:  # noqa: PTH123
+        boxes = json.load(stream)
+    started, capture = time.perf_counter(), cv2.VideoCapture(file)
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(capture.read)
+        for found in boxes:
+            frame, pending = pending.result()[1], pool.submit(capture.read)
+            runner(as_input(cv2.resize(frame, size)))
+            rows = np.array([[*box, 0.9, 0] for box in found], np.float32).reshape(-1, 6)
+            tracker.update(Boxes(rows, frame.shape[:2]), frame)
+    return [(time.perf_counter() - started) / len(boxes)]
+
+
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w", 1)
     os.dup2(2, 1)  # The libraries' chatter must stay out of the replies.
@@ -54,7 +78,9 @@ def main() -> None:
     print(json.dumps(list(runners)), file=replies)
     for line in sys.stdin:
         seconds = []
-        for frame in frames:
+        if video := sys.argv[2:]:
+            seconds = time_video(runners[line.strip()], video[0], frames.shape[2:0:-1])
+        for frame in [] if video else frames:
             started = time.perf_counter()
             runners[line.strip()](as_input(frame))
             seconds.append(time.perf_counter() - started)

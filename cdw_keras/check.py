@@ -9,7 +9,9 @@ from cdw_keras.files import claim_outputs
 
 def main(argv: list[str] | None = None) -> int:
     parser = cli.parser_for("check")
-    parser.add_argument("--data", metavar="PATH", required=True, help=cli.DATA_HELP)
+    parser.add_argument(
+        "--data", metavar="PATH", required=True, action="append", help=cli.DATA_HELP
+    )
     parser.add_argument("--out", metavar="DIR", required=True, type=Path, help="the results folder")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="seed of the split")
     parser.add_argument(

@@ -10,7 +10,9 @@ def main(argv: list[str] | None = None) -> int:
     parser = cli.parser_for("compare")
     parser.add_argument("runs", metavar="RUN", nargs="+", help="the first is the reference")
     parser.add_argument("--out", metavar="DIR", required=True, type=Path, help="the results folder")
-    parser.add_argument("--data", metavar="PATH", help="the runs' data, if it has moved")
+    parser.add_argument(
+        "--data", metavar="PATH", action="append", help="the runs' data, if it has moved"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
     args = parser.parse_intermixed_args(argv)
 

@@ -8,7 +8,9 @@ from cdw_keras import cli
 def main(argv: list[str] | None = None) -> int:
     parser = cli.parser_for("export")
     parser.add_argument("--model", metavar="RUN", required=True, type=Path, help="a run folder")
-    parser.add_argument("--data", metavar="PATH", help="the run's data, if it has moved")
+    parser.add_argument(
+        "--data", metavar="PATH", action="append", help="the run's data, if it has moved"
+    )
     args = parser.parse_args(argv)
 
     from cdw_keras.runs import Run

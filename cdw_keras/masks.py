@@ -1,5 +1,6 @@
 """The `masks` command."""
 
+import os
 import shlex
 import statistics
 import sys
@@ -35,6 +36,8 @@ def main(argv: list[str] | None = None) -> int:
     )
     args = parser.parse_args(argv)
 
+    # Importing rembg would spend a minute compiling alpha matting, which is not used.
+    os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
     from cdw_keras.masking import make_masks
 
     done = make_masks(args.data, args.out, args.method, args.model, args.background, args.every)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from cdw_keras.data.audit import clean
 from cdw_keras.data.dataset import Dataset
-from cdw_keras.data.readers import read_dataset
+from cdw_keras.data.readers import Data, read_dataset, sources_of
 from cdw_keras.data.splits import apply_saved, read_splits
 from cdw_keras.errors import UserError
 from cdw_keras.files import read_versioned, write_json
@@ -21,19 +20,17 @@ RUN_FILE = "run.json"
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    data: str  # an absolute path, or one within the folder
+    data: str | list[str]  # absolute paths, or one within the folder
     spec: Spec
+    recipe: str = ""  # recipe.toml as it was at the start
 
     @staticmethod
     def exists(folder: Path) -> bool:
         return (folder / RUN_FILE).is_file()
 
-    @staticmethod
-    def create(folder: Path, data: str | os.PathLike[str], spec: Spec) -> Run:
-        run = Run(folder, os.fspath(data), spec)
-        content = {"format_version": FORMAT_VERSION, "data": run.data, "spec": asdict(spec)}
-        write_json(folder / RUN_FILE, content)
-        return run
+    def write(self) -> None:
+        content = {"data": self.data, "spec": asdict(self.spec), "recipe": self.recipe}
+        write_json(self.folder / RUN_FILE, {"format_version": FORMAT_VERSION, **content})
 
     @staticmethod
     def open(folder: Path) -> Run:
@@ -42,7 +39,9 @@ class Run:
         remedy = "Restore it from a copy, or train again."
         content = read_versioned(folder / RUN_FILE, FORMAT_VERSION, remedy)
         try:
-            return Run(folder, content["data"], Spec.from_dict(content["spec"]))
+            return Run(
+                folder, content["data"], Spec.from_dict(content["spec"]), content.get("recipe", "")
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{folder / RUN_FILE} is damaged ({error!r}). {remedy}") from error
 
@@ -52,6 +51,10 @@ class Run:
 
     def keras_file(self, stage: str) -> Path:
         return self.folder / f"{stage}.keras"
+
+    def start_file(self, stage: str) -> Path:
+        """The network that a fine-tuned stage begins with."""
+        return self.folder / f"{stage}.start.keras"
 
     def checkpoint(self, stage: str) -> Path:
         return self.folder / f"{stage}.checkpoint.npz"
@@ -66,12 +69,18 @@ class Run:
         """The held-out images that have a look-alike in a split that shaped the model."""
         return {row["path"] for row in read_splits(self.folder) if row["leak"]}
 
-    def dataset(self, moved_to: str | os.PathLike[str] | None = None) -> Dataset:
+    def sources(self, moved_to: Data | None = None) -> Data:
+        """Where the run's data is."""
+        if moved_to is not None:
+            return moved_to
+        places = [self.folder / source for source in sources_of(self.data)]
+        if missing := [place for place in places if not place.exists()]:
+            raise UserError(f"The run's data, {missing[0]}, has moved. Give its place with --data.")
+        return places
+
+    def dataset(self, moved_to: Data | None = None) -> Dataset:
         """The run's data, cleaned and split as it was. Changed data is refused."""
-        if moved_to is None and not (self.folder / self.data).exists():
-            raise UserError(f"The run's data, {self.data}, has moved. Give its place with --data.")
-        dataset = clean(read_dataset(moved_to or self.folder / self.data))
-        return apply_saved(dataset, self.folder)
+        return apply_saved(clean(read_dataset(self.sources(moved_to))), self.folder)
 
 
 def default_folder(name: str, latest: bool) -> Path:

@@ -8,9 +8,13 @@ from cdw_keras import cli
 def main(argv: list[str] | None = None) -> int:
     parser = cli.parser_for("train")
     parser.add_argument(
-        "--data", metavar="PATH", help=f"{cli.DATA_HELP} (default: synthetic scenes)"
+        "--data",
+        metavar="PATH",
+        action="append",
+        help=f"{cli.DATA_HELP}; may be repeated (default: synthetic scenes)",
     )
     parser.add_argument("--recipe", metavar="NAME_OR_FILE", help="a built-in name or a TOML file")
+    parser.add_argument("--from", metavar="MODEL", dest="start", help="fine-tune a run, or belt")
     parser.add_argument("--out", metavar="RUN", help="a new run folder (default: runs/<data name>)")
     parser.add_argument(
         "--set",
@@ -28,12 +32,15 @@ def main(argv: list[str] | None = None) -> int:
     from cdw_keras.training.recipe import parse_settings
 
     options = {"segmenter.epochs": args.epochs, "classifier.epochs": args.epochs, "seed": args.seed}
+    options["start_from"] = args.start
     settings = {key: value for key, value in options.items() if value is not None}
     run = train(args.data, args.out, args.recipe, settings | parse_settings(args.set), args.resume)
 
+    if not run.finished:  # Another machine is the chief, and holds the run.
+        return 0
     print(f"Report: {run.folder / 'report.html'}")
     synthetic = run.spec.provenance["synthetic"]
-    photos = str(run.folder / run.data / "test") if synthetic else "PHOTOS"
+    photos = str(run.folder / "data" / "test") if run.data == "data" else "PHOTOS"
     command = ["python", "-m", "cdw_keras.predict", "--model", str(run.folder), photos]
     print(f"Next: {shlex.join(command)} --out results")
     if synthetic:

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from cdw_keras.data.synthetic import write_scenes
 
+os.environ["NUMBA_DISABLE_JIT"] = "1"  # as in the masks command
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -73,6 +73,36 @@ def save(path, content, **options):
     return path
 
 
+def tiny_network(shape, outputs):
+    """A classifier that trains and exports in seconds."""
+    import keras
+
+    pixels = keras.Input(shape)
+    x = keras.layers.Conv2D(8, 3, strides=2)(keras.layers.Rescaling(1 / 64, -2)(pixels))
+    x = keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.5)(x))
+    return keras.Model(
+        pixels, keras.layers.Dense(outputs)(keras.layers.GlobalAveragePooling2D()(x))
+    )
+
+
+def belt_frames(seed, step, shape=(256, 256), length=4, pieces=5):
+    """Frames of a synthetic belt that moves up by `step` pixels each, and its pieces."""
+    from cdw_keras.data.synthetic import render_scene
+
+    strip, found = render_scene(seed, (length * shape[0], shape[1]), length * pieces)
+    strip = np.pad(strip, ((shape[0], shape[0]), (0, 0), (0, 0)), constant_values=30)
+    return [strip[y : y + shape[0]] for y in range(0, len(strip) - shape[0], step)], found
+
+
+def write_video(path, frames, codec="MJPG"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), 25, frames[0].shape[1::-1])
+    for frame in frames:
+        writer.write(np.ascontiguousarray(frame[..., ::-1]))
+    writer.release()
+    return path
+
+
 def write_photos(folder, count=20):
     for number, (label, colour) in enumerate(COLOURS.items()):
         for index in range(count):

@@ -3,10 +3,13 @@ import functools
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from safetensors.numpy import save_file
 
 from cdw_keras import UserError, models
+from cdw_keras.deploy.tensorflow_models import write_saved_model
 from cdw_keras.deploy.tflite import convert
+from cdw_keras.deploy.untrusted import require_arithmetic_only
 from cdw_keras.runtime.lite import LiteNetwork
 
 BUILDERS = {
@@ -15,6 +18,10 @@ BUILDERS = {
     "mobilenet": (models.build_mobilenet_v4, (2, 3)),
     "resnet18": (functools.partial(models.build_resnet, depth=18), (2, 3)),
     "improved resnet50": (models.build_resnet50, (2, 3)),
+    "resnet50": (functools.partial(models.build_resnet50, improved=False), (2, 3)),
+    "vgg16": (models.build_vgg16, (2, 3)),
+    "googlenet": (models.build_googlenet, (2, 3)),
+    "mobilenet v1": (models.build_mobilenet_v1, (2, 3)),
 }
 
 
@@ -30,8 +37,13 @@ def test_contract_build_fit_save_load_convert(tmp_path, name):
     model.fit(pixels.astype("float32"), np.ones(output_shape), verbose=0)
     after = np.asarray(model(pixels.astype("float32")))
     assert not np.allclose(before, after)
-    model.save(tmp_path / "model.keras")
+    keras.Model(model.input, model.output).save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
+    write_saved_model({"only": (37, 45, 4)}, {"only": loaded}, tmp_path)
+    require_arithmetic_only(tmp_path / "saved_model/only")
+    saved = tf.saved_model.load(tmp_path / "saved_model/only")
+    logits = saved.serving_default(pixels)["logits"]
+    np.testing.assert_allclose(logits, after, atol=1e-3 * abs(after).max())
     lite = LiteNetwork(convert(loaded, (37, 45, 4), "float32"))
     for count in (1,) if "unet" in name else (2, 1):  # Only classifiers get batches.
         np.testing.assert_allclose(

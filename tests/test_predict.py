@@ -94,7 +94,7 @@ def flip_a_byte(folder):
         (flip_a_byte, "classifier-int8.tflite is damaged"),
         (lambda folder: (folder / "segmenter-int8.tflite").unlink(), "is missing"),
         (lambda folder: save(folder / "model.json", "{"), "not readable JSON"),
-        (edit_spec({"format_version": 2}), "Upgrade cdw_keras"),
+        (edit_spec({"format_version": 99}), "Upgrade cdw_keras"),
         (edit_spec({"labels": ["a"]}), "wrong number of labels"),
         (edit_spec({"classifier": {"size": "big"}}), "is damaged"),
         (edit_spec({"sha256": 5}), "is damaged"),

@@ -20,10 +20,12 @@ def training_batches(
     batch_size: int,
     seed: int,
     first_step: int = 0,
+    shard: tuple[int, int] = (0, 1),
 ) -> tf.data.Dataset:
     """Endless augmented batches of `count` examples.
 
-    Each example depends on the seed and its position alone, so a fit resumes exactly.
+    Each example depends on the seed and its position alone, so a fit resumes exactly. A `shard`
+    (i, n) holds every nth example of each batch, from the ith.
     """
     colours = augment.colours()
     per_pass = count * (2 if sampling == "one-copy" else 1)
@@ -44,7 +46,8 @@ def training_batches(
         return colours(image, rng), target
 
     def batch(step: int) -> list[Example]:
-        return [example(step * batch_size + place) for place in range(batch_size)]
+        places = range(shard[0], max(batch_size, shard[1]), shard[1])
+        return [example(step * batch_size + place) for place in places]
 
     return _batches(tf.data.Dataset.counter(first_step), batch, example(0))
 

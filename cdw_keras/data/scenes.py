@@ -94,14 +94,14 @@ class Scenes:
         """
         pose, enlarged = augment.pose(rng), 1.0
         if elsewhere := rng.random() < augment.other_belts:
-            enlarged, stretch = np.exp(rng.uniform((-0.4, 0), (1.1, 0.55))).tolist()
+            enlarged, stretch = np.exp(rng.uniform((-0.4, 0), (1.0, 0.8))).tolist()
             pose = augment.pose(rng) @ np.diag([enlarged * stretch, enlarged / stretch])
         if index is not None:
             half = np.array(self._scenes.shapes[index][1::-1]) // 2
             room = np.maximum(half - size, 0)
             centre = half + rng.integers(-room, room + 1)
             anchor, radius = np.full(2, size), 0.0
-        elif rng.random() < _ANYWHERE:
+        elif rng.random() < _ANYWHERE * (0.3 if elsewhere else 1 + augment.other_belts):
             index = int(rng.integers(len(self)))
             centre = rng.random(2) * self._scenes.shapes[index][1::-1]
             anchor, radius = np.full(2, size), 0.0
@@ -167,11 +167,11 @@ def _on_another_belt(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     scene = cv2.cvtColor(belt, cv2.COLOR_RGB2RGBA)
     scene[..., 3] = 0
     if inside.any():
-        rgb = other_material(rng, rgb, inside) if rng.random() < 0.5 else rgb
+        rgb = other_material(rng, rgb, inside) if rng.random() < 0.55 else rgb
         gain = np.exp(rng.uniform(-0.6, 0.6))
-        if rng.random() < 0.3:  # about as dark as the belt, like rubber
+        if rng.random() < 0.4:  # about as dark as the belt, like rubber
             own = sum(cv2.mean(rgb, inside.view(np.uint8)))
-            gain = rng.uniform(0.35, 1.1) * sum(cv2.mean(belt)) / (own + 1)
+            gain = rng.uniform(0.3, 1.05) * sum(cv2.mean(belt)) / (own + 1)
         pieces = cv2.merge([cv2.convertScaleAbs(rgb, alpha=gain), view[..., 3]])
         _blend(scene, pieces, shadow=rng.uniform(0, 0.9))
     return scene

@@ -62,8 +62,8 @@ def other_material(rng: np.random.Generator, rgb: np.ndarray, inside: np.ndarray
     """A square image repainted, keeping some of the relief of the pieces at `inside`."""
     grey = cv2.cvtColor(rgb[::2, ::2], cv2.COLOR_RGB2GRAY) + np.float32(1)
     relief = (grey / max(cv2.mean(grey, inside[::2, ::2].astype(np.uint8))[0], 1)) ** rng.random()
-    factors = _pattern(rng, len(grey), _between(rng, 0.02, 0.3), rng.random() < 0.6) * relief
+    factors = _pattern(rng, len(grey), _between(rng, 0.03, 0.5), rng.random() < 0.6) * relief
     if rng.random() < 0.25:  # holes, stains or print
         spots = _noise(rng, len(grey), _between(rng, 4, 10)) > rng.uniform(0.3, 1)
         factors[spots] *= rng.uniform(0.2, 0.7)
-    return _paint(rng, factors, 0.7, _between(rng, 50, 250))
+    return _paint(rng, factors.clip(0), rng.choice((0.15, 0.7)), _between(rng, 50, 250))

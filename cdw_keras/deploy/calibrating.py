@@ -73,8 +73,8 @@ def _run(networks: Sequence[LiteNetwork], crops: list[tuple[np.ndarray, np.ndarr
     parts = []
     for turn, start in enumerate(range(0, len(crops), _BATCH)):
         pixels, labels = map(np.stack, zip(*crops[start : start + _BATCH], strict=True))
-        logits, *features = networks[turn % len(networks)].outputs(pixels)
-        parts.append((logits, joined(features), labels.argmax(axis=1)))
+        outputs = networks[turn % len(networks)].outputs(pixels)
+        parts.append((outputs[0], joined(outputs), labels.argmax(axis=1)))
     logits, vectors, classes = map(np.concatenate, zip(*parts, strict=True))
     return logits, vectors, classes
 

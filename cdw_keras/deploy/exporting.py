@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,13 +34,13 @@ _CALIBRATION_IMAGES = {"segmenter": 48, "classifier": 256}
 log = logging.getLogger(__name__)
 
 
-def export_run(run: Run, dataset: Dataset) -> Path:
+def export_run(run: Run, dataset: Dataset, networks: Mapping[str, Any] | None = None) -> Path:
     """Export into the run. An earlier export is replaced only once the new one is complete."""
-    networks = tensorflow_models.load_keras(run)
+    networks = networks or tensorflow_models.load_keras(run)
     log.info("Exporting SavedModel and TFLite, and checking each on the validation split")
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=run.folder) as staging:
         folder = Path(staging, EXPORT_FOLDER)
-        tensorflow_models.write_saved_model(run.spec, networks, folder)
+        tensorflow_models.write_saved_model(run.spec.input_shapes, networks, folder)
         checksums = {}
         for stage, shape in run.spec.input_shapes.items():
             examples = _examples(run.spec, stage, dataset.split("train"), run.folder)

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from cdw_keras.deploy.untrusted import require_arithmetic_only
 from cdw_keras.errors import UserError
 from cdw_keras.runs import Run
 from cdw_keras.runtime.pipeline import Model
@@ -19,18 +20,21 @@ from cdw_keras.runtime.spec import REMEDY, Spec
 SAVED_MODEL = "saved_model"
 
 
-def load_network(run: Run, stage: str) -> keras.Model:
-    path = run.keras_file(stage)
+def load_network(path: Path) -> keras.Model:
+    """Keras's safe mode builds its own layers and those that this process has registered."""
     if not path.exists():
         raise UserError(f"{path} is missing. Finish the run with `train --resume`.")
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except (ValueError, OSError, KeyError, TypeError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is damaged. Restore it from a copy, or train again.") from error
+        raise UserError(
+            f"{path} is damaged, or has layers with code of their own, which is never run. Restore "
+            "it from a copy, or import the layers' module and call cdw_keras from Python."
+        ) from error
 
 
 def load_keras(run: Run) -> dict[str, keras.Model]:
-    return {stage: load_network(run, stage) for stage in run.spec.input_shapes}
+    return {stage: load_network(run.keras_file(stage)) for stage in run.spec.input_shapes}
 
 
 def _serving_function(network: keras.Model, shape: tuple[int, int, int]) -> Any:
@@ -60,9 +64,11 @@ def keras_model(spec: Spec, networks: Mapping[str, keras.Model]) -> Model:
     return Model(spec, functions, "keras")
 
 
-def write_saved_model(spec: Spec, networks: Mapping[str, keras.Model], export: Path) -> None:
+def write_saved_model(
+    shapes: Mapping[str, tuple[int, int, int]], networks: Mapping[str, keras.Model], export: Path
+) -> None:
     """One SavedModel for each stage; `serving_default` maps uint8 `pixels` to `logits`."""
-    for stage, shape in spec.input_shapes.items():
+    for stage, shape in shapes.items():
         archive = keras.export.ExportArchive()
         archive.track(networks[stage])
         archive.add_endpoint("serving_default", _serving_function(networks[stage], shape))
@@ -75,7 +81,10 @@ def load_saved_model(export: Path) -> Model:
     for stage in spec.input_shapes:
         path = export / SAVED_MODEL / stage
         try:
+            require_arithmetic_only(path)
             functions[stage] = _as_network(tf.saved_model.load(str(path)))
+        except UserError:
+            raise
         except (OSError, ValueError, RuntimeError, tf.errors.OpError) as error:
             raise UserError(f"{path} is missing or damaged. {REMEDY}") from error
     return Model(spec, functions, "savedmodel")

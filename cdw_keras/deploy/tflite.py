@@ -4,6 +4,7 @@ import contextlib
 import io
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -46,16 +47,23 @@ def _with_features(classifier: keras.Model) -> keras.Model:
 
     The last layer alone would not do: training makes it blind to all that parts no two classes.
     """
-    maps = [layer.output for layer in classifier.layers[1:] if len(layer.output.shape) == 4]
-    maps = [tensor for tensor in maps if tensor.shape[1] != 1] or maps
-    if not maps:
-        return classifier
-    blocks = (keras.layers.Add, keras.layers.Concatenate, keras.layers.ReLU)
-    joins = [layer.output for layer in classifier.layers if isinstance(layer, blocks[:2])]
-    ends = [layer.output for layer in classifier.layers if isinstance(layer, blocks)]
-    early = ends[len(ends) // 5] if ends else maps[0]
-    middle = joins[len(joins) // 4] if joins else maps[len(maps) // 2]
-    taps = {id(t): t for t in (early, middle, maps[-1]) if len(t.shape) == 4}
+    maps: list[tuple[keras.Operation, keras.KerasTensor]] = []
+
+    def call(layer: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        output = layer(*args, **kwargs)
+        if len(getattr(output, "shape", ())) == 4:
+            maps.append((layer, output))
+        return output
+
+    classifier = keras.models.clone_model(
+        classifier, clone_function=lambda layer: layer, call_function=call
+    )
+    merges = (keras.layers.Add, keras.layers.Concatenate)
+    every = [tensor for _, tensor in maps]
+    ends = [t for layer, t in maps if isinstance(layer, (*merges, keras.layers.ReLU))] or every
+    joins = [t for layer, t in maps if isinstance(layer, merges)] or ends
+    chosen = [ends[len(ends) // 5], joins[len(joins) // 4], every[-1]] if maps else []
+    taps = {id(tensor): tensor for tensor in chosen}
     pooled = [keras.layers.GlobalAveragePooling2D()(tensor) for tensor in taps.values()]
     features = [f[:, :_FEATURES] if f.shape[1] > _FEATURES else f for f in pooled]
     return keras.Model(classifier.input, [classifier.output, *features])

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 import cdw_keras
+from cdw_keras.data.readers import Data
 from cdw_keras.deploy.timing import time_frame
 from cdw_keras.errors import UserError
 from cdw_keras.evaluation.matching import Comparison, compare
@@ -39,7 +40,7 @@ class Entry:
     costs: dict[str, Any]
 
 
-def score_runs(folders: Sequence[PathLike], data: PathLike | None = None) -> list[Entry]:
+def score_runs(folders: Sequence[PathLike], data: Data | None = None) -> list[Entry]:
     """Score finished runs. `data` is the place of their data, if it has moved."""
     runs = [Run.open(Path(folder).expanduser()) for folder in folders]
     places = [run.folder.resolve() for run in runs]

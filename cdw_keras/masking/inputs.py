@@ -2,7 +2,7 @@
 
 import filecmp
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -33,7 +33,7 @@ class Input:
         return is_video(self.file)
 
 
-def find_inputs(data: Path) -> list[Input]:
+def find_inputs(data: Path, earlier: Iterable[MaskedImage] = ()) -> list[Input]:
     """A file's material is its class folder. A video outside one is named after its material."""
     if not data.exists():
         raise UserError(f"--data {data} does not exist. Give a folder of photos or videos.")
@@ -46,12 +46,12 @@ def find_inputs(data: Path) -> list[Input]:
     if not files:
         raise UserError(f"{data} holds no photos or videos. Point --data at a folder of them.")
     classes = listing.class_folders(files, skip=("images", "photos", "videos"))
-    inputs, stems = [], set()
+    inputs, owners = [], {image.mask.casefold(): image.path for image in earlier}
     for file in files:
         name = listing.name(file)
         stem = str(PurePosixPath(name).with_suffix(""))
-        stem = name if stem.casefold() in stems else stem  # a.jpg beside a.png
-        stems.add(stem.casefold())
+        if owners.setdefault(f"masks/{stem}.png".casefold(), name) != name:
+            stem = name  # a.jpg beside a.png
         label = classes.get(file) or (file.stem if is_video(file) else "fragment")
         inputs.append(Input(file, name, label, listing.split_by_folder(file), stem))
     return inputs

@@ -57,10 +57,12 @@ def make_masks(
         raise UserError(f"--out {folder} lies within --data. Give a folder outside it.")
     if not every > 0:
         raise UserError(f"--every must be more than 0 seconds, not {every}.")
-    inputs = find_inputs(source)
+    earlier, images = _earlier_work(folder)
+    inputs = find_inputs(source, images.values())
     how = _method(method, model, background, any(item.is_video for item in inputs))
     how["every"] = every
-    images = _earlier_images(folder, how)
+    if earlier not in (None, how):
+        raise UserError(f"{folder} holds masks made with {earlier}, not {how}. Give another --out.")
     make_masker = _masker_factory(how)
 
     def write_index() -> None:
@@ -137,15 +139,13 @@ def _method(
     return {"name": method, "using": str(Path(name).resolve()) if Path(name).exists() else name}
 
 
-def _earlier_images(folder: Path, how: dict[str, Any]) -> dict[str, MaskedImage]:
+def _earlier_work(folder: Path) -> tuple[dict[str, Any] | None, dict[str, MaskedImage]]:
     if not (folder / INDEX_FILE).exists():
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise UserError(f"{folder} already exists and is left as it is. Give another --out.")
-        return {}
+        return None, {}
     earlier, images = read_index(folder)
-    if earlier != how:
-        raise UserError(f"{folder} holds masks made with {earlier}, not {how}. Give another --out.")
-    return {image.path: image for image in images}
+    return earlier, {image.path: image for image in images}
 
 
 def _masker_factory(how: dict[str, Any]) -> Callable[[Sequence[Path]], Masker]:

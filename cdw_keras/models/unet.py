@@ -45,11 +45,19 @@ def build_unet(
         x = conv_bn(x, width, 3, f"down{level}_a", stride=2 if slim else 1)
         x = conv_bn(x, width, 3, f"down{level}_b")
         skips.append(x)
-    up = _slim_up if slim else _paper_up
-    for level in reversed(range(len(filters) - 1)):
-        x = up(x, skips[level], f"up{level}")
+    return build_unet_on(keras.Model(pixels, skips), num_classes, slim)
+
+
+def build_unet_on(encoder: keras.Model, num_classes: int = 1, slim: bool = True) -> keras.Model:
+    """Put a decoder on an encoder whose outputs are feature maps, each half as large as the last.
+
+    The logits have the size of the first map.
+    """
+    *skips, x = encoder.outputs
+    for level in reversed(range(len(skips))):
+        x = (_slim_up if slim else _paper_up)(x, skips[level], f"up{level}")
     logits = layers.Conv2D(num_classes, 1, name="logits")(x)
-    return keras.Model(pixels, logits, name="slim_unet" if slim else "unet")
+    return keras.Model(encoder.input, logits, name="slim_unet" if slim else "unet")
 
 
 def _paper_up(x: KerasTensor, skip: KerasTensor, name: str) -> KerasTensor:

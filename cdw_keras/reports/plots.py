@@ -120,7 +120,7 @@ def accuracy_by_class(scores: Mapping[str, dict[str, Any]]) -> Figure:
     figure = Figure((min(3 + 0.3 * len(labels) * (len(scores) + 1), 11), 3.4), layout="constrained")
     axes, width = figure.subplots(), 0.8 / len(scores)
     absent: Score = dict.fromkeys(("value", "low", "high"))
-    bars = []
+    bars: list[Any] = []
     for number, run in enumerate(scores.values()):
         rows = [run["classes"].get(label, {"recall": absent}) for label in labels]
         values, errors = _with_intervals([row.get("accuracy", row["recall"]) for row in rows])

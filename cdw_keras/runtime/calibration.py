@@ -14,8 +14,9 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def joined(features: Sequence[np.ndarray]) -> np.ndarray:
-    """Several layers' features, each of length 1, in one vector for each crop."""
+def joined(outputs: Sequence[np.ndarray]) -> np.ndarray:
+    """A classifier's features, each of length 1, in one vector for each crop; or its logits."""
+    features = outputs[1:] or outputs
     return np.hstack([f / np.linalg.norm(f, axis=1, keepdims=True).clip(1e-6) for f in features])
 
 
@@ -32,9 +33,8 @@ class Calibration:
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Calibration":
-        return Calibration(
-            **{k: np.array(v, np.float32) if isinstance(v, list) else v for k, v in content.items()}
-        )
+        arrays = {k: np.array(v, np.float32) for k, v in content.items() if isinstance(v, list)}
+        return Calibration(**content | arrays)
 
     def to_dict(self) -> dict[str, Any]:
         values = {

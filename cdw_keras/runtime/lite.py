@@ -1,5 +1,6 @@
 """Running TFLite files with LiteRT."""
 
+import ctypes
 import hashlib
 import json
 import os
@@ -26,6 +27,8 @@ class LiteNetwork:
         self, content: bytes, threads: int | None = None, delegate: str | None = None
     ) -> None:
         try:
+            if delegate:
+                ctypes.CDLL(delegate)  # LiteRT prints a traceback for one that is missing.
             self._interpreter = Interpreter(
                 model_content=content,
                 num_threads=threads or default_threads(),

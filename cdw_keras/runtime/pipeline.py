@@ -15,6 +15,8 @@ from cdw_keras.runtime.segment import segment
 from cdw_keras.runtime.spec import Spec
 
 _BATCH = 16
+# Novelties. Above 1 a piece is declined. If most pieces are above ODD, so is all above _TYPICAL.
+ODD, _TYPICAL = 0.6, 0.35
 
 
 def checked_pixels(rgb: np.ndarray) -> np.ndarray:
@@ -27,9 +29,9 @@ def checked_pixels(rgb: np.ndarray) -> np.ndarray:
     return rgb
 
 
-def is_strange(unfamiliar: int, pieces: int) -> bool:
-    """Whether most of some pieces are unfamiliar, as on another rig."""
-    return unfamiliar > max(1, pieces / 2)
+def is_strange(odd: int, pieces: int) -> bool:
+    """Whether most of some pieces are odd, as on another rig."""
+    return odd > max(1, pieces / 2)
 
 
 class Model:
@@ -89,7 +91,7 @@ class Model:
             line.require_in_view(rgb.shape)
             found = [entry for entry in found if line.watches(entry[0])]
         probabilities, novelties = self.assess(rgb, [region for region, _ in found])
-        strange = is_strange(int((novelties > 1).sum()), len(found))
+        strange = is_strange(int((novelties > ODD).sum()), len(found))
         return [
             self.fragment(*entry, row, novelty, strange)
             for entry, row, novelty in zip(found, probabilities, novelties.tolist(), strict=True)
@@ -103,9 +105,10 @@ class Model:
         novelty: float,
         among_strangers: bool,
     ) -> Fragment:
-        """Name a region, or decline to. Among unfamiliar pieces it must be typical to be named."""
+        """Name a region, or decline to. Among odd pieces it must be typical to be named."""
         best = int(probabilities.argmax())
-        named = probabilities[best] >= self.thresholds[best] and novelty <= 1 - among_strangers
+        familiar = novelty <= (_TYPICAL if among_strangers else 1)
+        named = familiar and probabilities[best] >= self.thresholds[best]
         return Fragment(
             region.box,
             region.patch,
@@ -133,9 +136,9 @@ class Model:
         parts, novelties = [np.zeros((0, len(self.labels)), np.float32)], [np.zeros(0)]
         while batch := list(itertools.islice(pending, _BATCH)):
             if self.calibration:
-                logits, *features = network.outputs(np.stack(batch))
+                logits, *_ = outputs = network.outputs(np.stack(batch))
                 parts.append(logits / self.calibration.temperature)
-                novelties.append(self.calibration.novelty(joined(features), logits.argmax(axis=1)))
+                novelties.append(self.calibration.novelty(joined(outputs), logits.argmax(axis=1)))
             else:
                 parts.append(network(np.stack(batch)))
                 novelties.append(np.zeros(len(batch)))

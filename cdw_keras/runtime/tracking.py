@@ -1,5 +1,6 @@
 """Following pieces along a belt, so that each is named, measured and counted once."""
 
+import itertools
 import math
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ import numpy as np
 from cdw_keras.errors import UserError
 from cdw_keras.runtime.line import Footprint, Line
 from cdw_keras.runtime.motion import Layout, belt_shift, overlaps
-from cdw_keras.runtime.pipeline import Model, checked_pixels, is_strange
+from cdw_keras.runtime.pipeline import ODD, Model, checked_pixels, is_strange
 from cdw_keras.runtime.region import Fragment, Region
 from cdw_keras.runtime.segment import SteadySegmenter
 
@@ -195,9 +196,9 @@ class Tracker:
             tracks.append(_Track(*found[j], boxes[j], self._time, needed, cuts[j]))
         reach = view + np.array([-1, -1, 1, 1]) * view.max() / 4  # in case the belt backs up
         near = overlaps(_boxes(tracks), reach[None])[0][:, 0] > 0
-        self._tracks = [
-            t for t, n in zip(tracks, near, strict=True) if n and self._time - t.seen < _MEMORY
-        ]
+        # A sliver at the edge that is not seen again could not be placed, and is forgotten.
+        recent = [self._time - t.seen <= (0 if t.since is None else _MEMORY) for t in tracks]
+        self._tracks = list(itertools.compress(tracks, near & np.array(recent, bool)))
 
     def _match(
         self, boxes: np.ndarray, cuts: np.ndarray, shift: np.ndarray
@@ -228,32 +229,30 @@ class Tracker:
         velocity = np.array(self.velocity)
         flow = _INWARD @ velocity / (math.hypot(*velocity) + 1e-9)  # 1 where the belt comes in
         stride = np.tile(velocity * (self._time - self._path[max(-2, -len(self._path))][0]), 2)
-        asked = []
+        watched, hurried = [], set()
         for track in self._tracks:
-            if track.seen != self._time:
+            if track.seen != self._time or not self._is_measurable(track, flow):
                 continue
-            if track.cut.any():  # It may lie along the edge, or be longer than the view.
-                entering, leaving = (
-                    (track.cut & (flow > 0.2)).any(),
-                    (track.cut & (flow < -0.2)).any(),
-                )
-                if entering != leaving or track.travel < 0.5:
-                    continue
             track.evidence += 1
             track.since = self._time if track.since is None else track.since
-            if track.piece or track.fixed:
-                continue
-            beyond = (track.box + 1.5 * stride - self._view) * (-1, -1, 1, 1) > 0
-            hurried = (beyond & (flow < -0.2)).any() and track.needed == _EVIDENCE
-            hurried = hurried and track.evidence >= min(track.looks // 2, _EVIDENCE) > 0
-            if (hurried or track.evidence > track.needed - _VOTES[0]) and len(track.votes) < _VOTES[
-                1
-            ]:
-                asked.append((track, hurried, True))
-            elif track.votes:
-                asked.append((track, hurried, False))
-        self._vote(rgb, [track for track, _, again in asked if again])
-        return [self._report(track) for track, hurried, _ in asked if self._is_due(track, hurried)]
+            if not (track.piece or track.fixed):
+                watched.append(track)
+                beyond = (track.box + 1.5 * stride - self._view) * (-1, -1, 1, 1) > 0
+                steady = track.evidence >= min(track.looks // 2, _EVIDENCE) and track.travel > 0.2
+                if (beyond & (flow < -0.2)).any() and steady and track.needed == _EVIDENCE:
+                    hurried.add(track)  # It will not be wholly in view at the next look.
+        ready = [t for t in watched if t in hurried or t.evidence > t.needed - _VOTES[0]]
+        self._vote(rgb, [track for track in ready if len(track.votes) < _VOTES[1]])
+        return [self._report(track) for track in ready if track in hurried or self._is_due(track)]
+
+    @staticmethod
+    def _is_measurable(track: _Track, flow: np.ndarray) -> bool:
+        """Whether it is wholly in view, or no better look at it will come."""
+        if not track.cut.any():
+            return True
+        entering, leaving = (track.cut & (flow > 0.2)).any(), (track.cut & (flow < -0.2)).any()
+        # It lies along the edge, or is longer than the view, or a dropped frame took it past.
+        return track.travel > 0.5 and (entering == leaving or (leaving and track.evidence > 0))
 
     def _vote(self, rgb: np.ndarray, tracks: list[_Track]) -> None:
         regions = [track.region for track in self._tracks if track.seen == self._time]
@@ -261,9 +260,7 @@ class Tracker:
         for track, *vote in zip(tracks, *self._model.assess(rgb, regions, chosen), strict=True):
             track.votes.append((vote[0], float(vote[1])))
 
-    def _is_due(self, track: _Track, hurried: bool) -> bool:
-        if hurried:  # This is the last look at which it is wholly in view.
-            return track.travel > 0.2
+    def _is_due(self, track: _Track) -> bool:
         waited = track.since is not None and self._time - track.since >= _STILL
         fragment = self._fragment(track)
         sure = fragment.confidence >= _SURE and fragment.label == fragment.best_label
@@ -275,7 +272,7 @@ class Tracker:
             np.mean(values, axis=0) for values in zip(*track.votes, strict=True)
         )
         recent = [*self._novelties, novelty]
-        strange = is_strange(sum(value > 1 for value in recent), len(recent))
+        strange = is_strange(sum(value > ODD for value in recent), len(recent))
         return self._model.fragment(
             track.region, track.objectness, probabilities, float(novelty), strange
         )

@@ -8,7 +8,7 @@ import numpy as np
 from cdw_keras.errors import UserError
 from cdw_keras.names import fold
 from cdw_keras.runtime.line import Line
-from cdw_keras.runtime.pipeline import Model, is_strange
+from cdw_keras.runtime.pipeline import ODD, Model, is_strange
 from cdw_keras.runtime.region import UNKNOWN, Fragment
 
 COLUMNS = ("level", "name", "basis", "amount", "unit", "share", "estimate", "low", "high")
@@ -27,7 +27,7 @@ class Composition:
         self._kilograms = self._mass_factors()
         self._sums = np.zeros((3, len(self.names)))  # of 1, area and area squared
         self._sizes = np.zeros((2, len(self.names), len(SIEVES)))  # pieces and area
-        self.unfamiliar = 0
+        self._odd = 0
 
     def _groups(self) -> dict[str, list[int]]:
         if not self.line.groups:
@@ -67,7 +67,7 @@ class Composition:
         self._sums[:, index] += 1, area, area**2
         if footprint:
             self._sizes[:, index, bisect.bisect(SIEVES, footprint.width_mm) - 1] += 1, area
-        self.unfamiliar += fragment.novelty > 1
+        self._odd += fragment.novelty > ODD
         return area
 
     @property
@@ -77,7 +77,7 @@ class Composition:
     @property
     def strange(self) -> bool:
         """Whether most pieces are unlike the training data. No composition is estimated then."""
-        return is_strange(self.unfamiliar, int(self._sums[0].sum()))
+        return is_strange(self._odd, int(self._sums[0].sum()))
 
     def rows(self) -> list[dict[str, Any]]:
         """The rows of `composition.csv`: for each basis, each material and then each group."""

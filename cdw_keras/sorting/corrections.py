@@ -24,7 +24,7 @@ def save_for_correction(
         return
     with atomic(folder / f"{stem}.jpg") as partial:
         Image.fromarray(rgb).save(partial, quality=97, subsampling=0)
-    shapes = [
+    shapes: list[dict[str, object]] = [
         {
             "label": UNANSWERED if fragment.label == UNKNOWN else fragment.label,
             "description": f"perhaps {fragment.best_label} ({fragment.confidence:.0%})",

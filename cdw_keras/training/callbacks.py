@@ -5,13 +5,14 @@ import logging
 import math
 import time
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorboard.plugins.hparams import api as hparams
 from tqdm import tqdm
 
 from cdw_keras.errors import UserError
@@ -28,10 +29,12 @@ class Checkpoint(keras.callbacks.Callback):
 
     The best epoch is the last whose validation loss is within 3% of the lowest. Smaller
     differences are noise on a small validation set, and later epochs have trained longer.
+    With a `patience`, the fit stops after that many epochs without a new lowest loss.
     """
 
-    def __init__(self, state_file: Path, history_file: Path) -> None:
+    def __init__(self, state_file: Path, history_file: Path, patience: int = 0) -> None:
         super().__init__()
+        self._patience = patience
         self._state_file, self._history_file = state_file, history_file
         self._best: list[np.ndarray] = []
         self.history: list[dict[str, float]] = []
@@ -56,6 +59,11 @@ class Checkpoint(keras.callbacks.Callback):
             self._write_history()
         return len(self.history)
 
+    @property
+    def out_of_patience(self) -> bool:
+        losses = [row["val_loss"] for row in self.history]
+        return 0 < self._patience < len(losses) - int(np.argmin(losses or [0]))
+
     def restore_best(self) -> None:
         self.model.set_weights(self._best)
 
@@ -66,19 +74,25 @@ class Checkpoint(keras.callbacks.Callback):
         self._epoch, self._started = epoch, time.monotonic()
         self._sums: dict[str, float] = {}
 
+    def _require_numbers(self, logs: Logs) -> None:
+        if not all(map(math.isfinite, logs.values())):
+            raise UserError(
+                f"The loss stopped being a number in epoch {self._epoch + 1}; any "
+                "earlier checkpoint is kept. Start a new run with a lower learning_rate."
+            )
+
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        self._require_numbers(logs)
         # Keras reports the mean since the epoch began, so a step's own value is a difference.
-        sums = {k: float(logs[k]) * (batch + 1) for k in ("loss", "accuracy") if k in logs}
+        sums: dict[str, float] = {
+            k: float(logs[k]) * (batch + 1) for k in ("loss", "accuracy") if k in logs
+        }
         step = {"step": self._epoch * self.params["steps"] + batch + 1}
         self.steps.append(step | {k: round(v - self._sums.get(k, 0), 5) for k, v in sums.items()})
         self._sums = sums
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if not all(map(math.isfinite, logs.values())):
-            raise UserError(
-                f"The loss stopped being a number in epoch {epoch + 1}. Start a new run with a "
-                "lower learning_rate."
-            )
+        self._require_numbers(logs)
         seconds = round(time.monotonic() - self._started, 2)
         when = {"epoch": epoch + 1, "step": self.steps[-1]["step"], "seconds": seconds}
         self.history.append(when | {k: float(v) for k, v in logs.items()})
@@ -91,6 +105,7 @@ class Checkpoint(keras.callbacks.Callback):
                 partial, history=json.dumps(self.history), steps=json.dumps(self.steps), **arrays
             )
         self._write_history()
+        self.model.stop_training |= self.out_of_patience
 
     def _write_history(self) -> None:
         write_csv(self._history_file, list(self.history[-1]), self.history)
@@ -128,6 +143,21 @@ class Progress(keras.callbacks.Callback):
         self._bar.close()
 
 
+class Settings(keras.callbacks.Callback):
+    """Log settings for TensorBoard's HParams page, which shows them beside the scores."""
+
+    def __init__(self, log_dir: Path, settings: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._log_dir, self._settings = log_dir, settings
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        values = {k: v if isinstance(v, int | float) else str(v) for k, v in self._settings.items()}
+        writer = tf.summary.create_file_writer(str(self._log_dir))
+        with writer.as_default():
+            hparams.hparams(values, trial_id=str(self._log_dir))
+        writer.close()
+
+
 class _Pictures(keras.callbacks.Callback):
     def __init__(self, log_dir: Path) -> None:
         super().__init__()
@@ -149,7 +179,7 @@ class SampleOverlays(_Pictures):
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         images, targets = next(iter(self._batches))
-        logits = tf.image.resize(self.model.predict_on_batch(images), images.shape[1:3])
+        logits = tf.image.resize(self.model(images), images.shape[1:3])
         found, truth = logits.numpy()[..., 0] > 0, targets.numpy()[..., 0] > 0.5
         tint = np.stack([found & ~truth, found & truth, ~found & truth], axis=-1)
         blended = np.where((found | truth)[..., None], 0.5 * images.numpy() + 127 * tint, images)
@@ -159,13 +189,15 @@ class SampleOverlays(_Pictures):
 class ConfusionMatrix(_Pictures):
     """Log the validation confusion matrix as a picture and as CSV. Compile with its `metric`."""
 
-    def __init__(self, log_dir: Path, labels: Sequence[str]) -> None:
+    def __init__(self, log_dir: Path, labels: Sequence[str], replicas: int = 1) -> None:
         super().__init__(log_dir)
+        self._replicas = replicas  # that each validate on the same pieces
         self._labels = list(labels)
         self.metric = Confusion(len(labels))
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         matrix = self.metric.matrix.numpy().astype(int)  # Validation was the last to fill it.
+        matrix //= self._replicas
         figure = plots.confusion_matrix(matrix, self._labels, self._labels)
         self._show("confusion matrix", plots.pixels(figure)[None], epoch)
         rows = (

@@ -3,18 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import keras
+import numpy as np
+
 from cdw_keras.data.dataset import Outline, Sample
 from cdw_keras.evaluation.matching import pair_up
 from cdw_keras.runtime.images import read_image
-from cdw_keras.runtime.segment import Network, segment
+from cdw_keras.runtime.segment import segment
 from cdw_keras.runtime.spec import SegmenterSpec
 
 
 def with_found_outlines(
-    samples: Sequence[Sample], network: Network, spec: SegmenterSpec
+    samples: Sequence[Sample], model: keras.Model, spec: SegmenterSpec
 ) -> list[Sample]:
     """The labels stay. A piece that the segmenter misses keeps its labelled outline."""
     changed = []
+
+    def network(pixels: np.ndarray) -> np.ndarray:
+        return model(pixels.astype(np.float32)).numpy()
+
     for sample in samples:
         found = [region for region, _ in segment(read_image(sample.path), network, spec)]
         outlines = list(sample.outlines)

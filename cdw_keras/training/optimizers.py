@@ -25,7 +25,9 @@ class _PenalisedSGD(keras.optimizers.SGD):
         super().update_step(gradient, variable, learning_rate)
 
 
-def build_optimizer(stage: SegmenterRecipe | ClassifierRecipe) -> keras.optimizers.Optimizer:
+def build_optimizer(
+    stage: SegmenterRecipe | ClassifierRecipe, precision: str = "float32"
+) -> keras.optimizers.Optimizer:
     total, peak = int(stage.steps) * stage.epochs, float(stage.learning_rate)
     warmup = int(total * stage.warmup)
     rate = keras.optimizers.schedules.CosineDecay(
@@ -36,5 +38,8 @@ def build_optimizer(stage: SegmenterRecipe | ClassifierRecipe) -> keras.optimize
         warmup_steps=warmup,
     )
     if stage.optimizer == "sgd":
-        return _PenalisedSGD(rate, stage.weight_decay)
-    return keras.optimizers.AdamW(rate, weight_decay=stage.weight_decay)
+        optimizer = _PenalisedSGD(rate, stage.weight_decay)
+    else:
+        optimizer = keras.optimizers.AdamW(rate, weight_decay=stage.weight_decay)
+    # float16 is too coarse for small gradients unless the loss is scaled up.
+    return keras.optimizers.LossScaleOptimizer(optimizer) if precision == "float16" else optimizer

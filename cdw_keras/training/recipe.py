@@ -33,6 +33,7 @@ Backbone = Literal[
     "vgg16",
     "googlenet",
     "mobilenet-v1",
+    "own",
 ]
 BASELINES = ("vgg16", "googlenet", "mobilenet-v1")  # These have no pretrained weights.
 
@@ -63,11 +64,12 @@ class StageRecipe:
     warmup: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     sampling: Sampling = "balanced"
     keep_aspect: bool = True
+    patience: Annotated[int, Field(ge=0)] = 0  # epochs without progress; 0 never stops
 
 
 @dataclass(frozen=True, config=_STRICT)
 class SegmenterRecipe(StageRecipe):
-    network: Literal["slim", "paper"] = "slim"
+    network: Literal["slim", "paper", "own"] = "slim"
     loss: Literal["cores", "plain"] = "cores"
     filters: Annotated[tuple[Count, ...], Field(min_length=2, max_length=5)] | Auto = "auto"
     input_size: Side | Auto = "auto"  # the longer side
@@ -103,6 +105,8 @@ class ClassifierRecipe(StageRecipe):
 class Recipe:
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     licence: str = "not stated"  # of the trained weights; copied into model.json
+    start_from: str = ""  # a run or a bundled model to fine-tune
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     split: SplitRecipe = SplitRecipe()
     segmenter: SegmenterRecipe = SegmenterRecipe()
     classifier: ClassifierRecipe = ClassifierRecipe()
@@ -114,6 +118,24 @@ class Recipe:
         """Every setting by its dotted key."""
         return dict(_flatten(dataclasses.asdict(self)))
 
+    def stage_settings(self, stage: str) -> dict[str, Any]:
+        return {"seed": self.seed} | dict(_flatten(dataclasses.asdict(getattr(self, stage))))
+
+    @staticmethod
+    def parse(text: str, origin: Path) -> "Recipe":
+        """Read the TOML of the settings that differ from the default, or from `based_on`."""
+        try:
+            content = tomllib.loads("\n".join(text.splitlines()))
+        except tomllib.TOMLDecodeError as error:
+            raise UserError(f"{origin} is not valid TOML ({error}). Mend that line.") from error
+        base, names = content.pop("based_on", None), _built_in()
+        if base is not None and base not in list(names):
+            raise UserError(
+                f"{origin}: based_on cannot be {base!r}. Give one of: {', '.join(names)}."
+            )
+        start = load_recipe(names[base]) if base else Recipe()
+        return start.replace(dict(_flatten(content)), str(origin))
+
     def replace(self, changes: dict[str, Any], origin: str = "--set") -> "Recipe":
         """A copy with the settings under some dotted keys changed."""
         content, known = dataclasses.asdict(self), self.settings()
@@ -124,7 +146,8 @@ class Recipe:
             table = content
             for section in sections:
                 table = table[section]
-            table[name] = str(value) if name in ("licence", "weights") else value
+            value = [value] if name == "leave_out" and isinstance(value, str) else value
+            table[name] = str(value) if name in ("licence", "weights", "start_from") else value
         try:
             return _ADAPTER.validate_python(content)
         except ValidationError as error:
@@ -157,23 +180,19 @@ def _similar(key: str, known: Iterable[str]) -> str:
     return f"Did you mean {' or '.join(close)}?" if close else "docs/training.md lists them."
 
 
+def _built_in() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(BUILT_IN.glob("*.toml"))}
+
+
 def load_recipe(recipe: str | os.PathLike[str] | Recipe = "default") -> Recipe:
     """A built-in recipe by name, or a TOML file of the settings that differ from the default."""
     if isinstance(recipe, Recipe):
         return recipe
-    names = {file.stem: file for file in sorted(BUILT_IN.glob("*.toml"))}
+    names = _built_in()
     path = Path(recipe) if Path(recipe).is_file() else names.get(os.fspath(recipe))
     if path is None:
         raise UserError(f"--recipe {recipe} is neither a file nor one of: {', '.join(names)}.")
-    try:
-        content = tomllib.loads("\n".join(read_text(path).splitlines()))
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML ({error}). Mend that line.") from error
-    base = content.pop("based_on", None)
-    if base is not None and base not in list(names):
-        raise UserError(f"{path}: based_on cannot be {base!r}. Give one of: {', '.join(names)}.")
-    start = load_recipe(names[base]) if base else Recipe()
-    return start.replace(dict(_flatten(content)), str(path))
+    return Recipe.parse(read_text(path), path)
 
 
 def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cdw_keras.data.dataset import Dataset, Sample
 from cdw_keras.errors import UserError
+from cdw_keras.names import fold
 from cdw_keras.runtime.geometry import input_scale
 from cdw_keras.runtime.spec import ClassifierSpec, SegmenterSpec, Spec
 from cdw_keras.training.recipe import BASELINES, Recipe, SegmenterRecipe, StageRecipe
@@ -75,8 +76,11 @@ def resolve(recipe: Recipe, dataset: Dataset) -> Recipe:
         return settings[key]
 
     extents = [outline.extent for sample in samples for outline in sample.outlines]
+    left_out = {
+        name for name in dataset.counts() if fold(name) in map(fold, recipe.split.leave_out)
+    }
     one_pass = _pass(recipe.classifier, len(extents), recipe.classifier.batch_size)
-    if len(dataset.taught("train")) == 1:
+    if len(dataset.taught("train") - left_out) == 1:
         choose("classifier.steps", 1)  # With one material there is nothing to learn.
     if recipe.classifier.sampling != "balanced":
         choose("classifier.steps", one_pass)

@@ -1,0 +1,90 @@
+"""Faster training that leaves the saved network plain: fused BatchNorm and mixed precision."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+_LARGE = 5_000_000  # parameters; a smaller network spends more on casts than it saves
+
+
+class _FusedNorm(keras.layers.Layer):
+    """Computes what `norm` does, on its weights, in TensorFlow's one kernel for it.
+
+    Keras 3 spells BatchNorm out in a dozen elementwise operations, each a pass over the data.
+    """
+
+    def __init__(self, norm: keras.layers.BatchNormalization) -> None:
+        super().__init__(name=norm.name, dtype=norm.dtype_policy)
+        self.norm = norm
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        norm = self.norm
+        learning = bool(training and norm.trainable)
+        statistics = (norm.moving_mean, norm.moving_variance)
+        outputs, *updated = tf.compat.v1.nn.fused_batch_norm(
+            inputs,
+            *map(tf.convert_to_tensor, (norm.gamma, norm.beta, *statistics)),
+            epsilon=norm.epsilon,
+            is_training=learning,
+        )
+        if learning:
+            for moving, value in zip(statistics, updated, strict=True):
+                moving.assign(norm.momentum * moving + (1 - norm.momentum) * value)
+        return outputs
+
+
+def with_fused_norms(model: keras.Model) -> keras.Model:
+    """A twin of a functional model that shares its weights and trains faster."""
+
+    def call(layer: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        if (
+            type(layer) is keras.layers.BatchNormalization
+            and (layer.center and layer.scale and layer.axis in (-1, 3))
+            and len(args[0].shape) == 4
+            and not any(kwargs.values())
+        ):
+            return _FusedNorm(layer)(args[0])
+        return layer(*args, **kwargs)
+
+    return keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=call)
+
+
+def _gainful_precision(model: keras.Model) -> str:
+    if model.count_params() < _LARGE:
+        return "float32"
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = map(tf.config.experimental.get_device_details, gpus)
+        capability = min(gpu.get("compute_capability", (0, 0)) for gpu in details)
+        return (
+            "bfloat16" if capability >= (8, 0) else "float16" if capability >= (7, 0) else "float32"
+        )
+    processor = Path("/proc/cpuinfo")
+    return (
+        "bfloat16" if processor.exists() and "avx512_bf16" in processor.read_text() else "float32"
+    )
+
+
+@contextlib.contextmanager
+def mixed_precision(model: keras.Model, precision: str) -> Iterator[str]:
+    """Let the inner layers compute in `precision`, and yield what "auto" came to.
+
+    The weights, the logits and whatever is saved afterwards stay float32.
+    """
+    precision = _gainful_precision(model) if precision == "auto" else precision
+    inner = model.layers[1:-1] if precision != "float32" else []
+    inner = [layer for layer in inner if not isinstance(layer, keras.layers.Rescaling)]
+    policies = [layer.dtype_policy for layer in inner]
+    for layer in inner:
+        layer.dtype_policy = f"mixed_{precision}"
+    try:
+        yield precision
+    finally:
+        for layer, policy in zip(inner, policies, strict=True):
+            layer.dtype_policy = policy

@@ -1,0 +1,117 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from helpers import save
+
+from cdw_keras import UserError
+from cdw_keras.runtime.calibration import Calibration
+from cdw_keras.runtime.pipeline import Model
+from cdw_keras.runtime.region import Region
+from cdw_keras.runtime.spec import ClassifierSpec, Spec
+from cdw_keras.sorting import Composition, Line
+from cdw_keras.sorting.trends import Trends
+
+LABELS = ["bricks", "concrete"]
+SQUARE = [[0, 0], [100, 0], [100, 100], [0, 100]]
+SCALE = {"pixels": SQUARE, "millimetres": (2 * np.array(SQUARE)).tolist()}
+
+
+def model(*validation):
+    """`validation` holds (count, label, predicted, confidence)."""
+    records = np.array([(*row, 0) for count, *row in validation for _ in range(count)])
+    calibration = Calibration(1, np.eye(1), np.zeros((2, 1)), np.zeros(2), 1, records)
+    spec = Spec(LABELS, ClassifierSpec(16, 1, "neighbours", 0.6), None)
+    return Model(spec, {}, "none", calibration if validation else None)
+
+
+def piece(net, label, side=10, novelty=0.0):
+    region = Region((0, 0, side, side), np.ones((side, side), bool), (100, 100))
+    return net.fragment(region, 1, np.eye(2)[LABELS.index(label)], novelty, False)
+
+
+def table(composition):
+    return {(row["name"], row["basis"]): row for row in composition.rows()}
+
+
+def test_estimates_undo_the_measured_confusion_and_intervals_cover_the_truth():
+    rng, covered, errors = np.random.default_rng(0), 0, []
+    for _ in range(30):  # A fifth of the bricks are called concrete; 70% are bricks.
+        wrong = rng.binomial(200, 0.2)
+        net = model((200 - wrong, 0, 0, 0.9), (wrong, 0, 1, 0.9), (200, 1, 1, 0.9))
+        composition, fragments = Composition(net), [piece(net, label) for label in LABELS]
+        for called_concrete in rng.random(600) > 0.7 * 0.8:
+            composition.add(fragments[int(called_concrete)])
+        row = table(composition)["bricks", "area"]
+        covered += row["low"] <= 0.7 <= row["high"]
+        errors.append((row["share"] - 0.7, row["estimate"] - 0.7, row["high"] - row["low"]))
+    answered, estimated, width = np.mean(errors, axis=0)
+    assert answered < -0.12 and abs(estimated) < 0.015 and covered >= 26 and width < 0.2
+
+
+def test_groups_sizes_and_mass():
+    net = model()
+    factors = {"kg_per_m2": {"Rb": 50}, "grams_per_piece": {"CONCRETE": 30}}
+    line = dataclasses.replace(Line.read("en-933-11"), **SCALE, **factors)
+    composition = Composition(net, line)
+    for label, side in [("bricks", 10), ("bricks", 20), ("concrete", 10)]:
+        composition.add(piece(net, label, side))
+    rows = table(composition)
+    assert (rows["Rb", "area"]["amount"], rows["Rb", "area"]["unit"]) == (2000, "mm2")
+    assert (rows["bricks", "mass"]["amount"], rows["Rc", "mass"]["amount"]) == (0.1, 0.03)
+    assert rows["Rb", "mass"]["estimate"] == pytest.approx(10 / 13, abs=1e-3)
+    sizes = [(r["label"], r["from_mm"], r["pieces"]) for r in composition.size_rows()]
+    assert sizes == [("bricks", 16, 1), ("concrete", 16, 1), ("bricks", 31.5, 1)]
+    with pytest.raises(UserError, match="brik, which is not one of"):
+        Composition(net, Line(grams_per_piece={"brik": 1}))
+
+
+def test_unfamiliar_pieces_give_no_composition():
+    net = model((50, 0, 0, 0.9), (50, 1, 1, 0.9))
+    composition = Composition(net)
+    for novelty in (2, 3, 1.5, 0):
+        composition.add(piece(net, "bricks", novelty=novelty))
+    assert composition.counts == {"bricks": 1, "concrete": 0, "unknown": 3}
+    assert composition.strange and {row["estimate"] for row in composition.rows()} == {None}
+
+
+def test_a_purity_costs_yield():
+    net = model((100, 0, 0, 0.99), (40, 0, 0, 0.7), (10, 1, 0, 0.7), (50, 1, 1, 0.8))
+    assert net.require_purity(0.9) == 1
+    assert net.require_purity(0.98) == 0.75 and net.thresholds.tolist() == [0.99, 0.8]
+    assert net.require_purity(0.985) == 0.5  # 50 right pieces cannot show that much.
+    for purity, words in [(0.999, "Ask for less"), (98, "between 0 and 1")]:
+        with pytest.raises(UserError, match=words):
+            net.require_purity(purity)
+
+
+def test_an_alert_spans_the_impure_stretch_and_the_trend_keeps_every_piece():
+    trends = Trends(Composition(model(), Line(min_share={"bricks": 0.9}, window=50)))
+    for second in range(3000):
+        label = "concrete" if 1000 <= second < 1100 and second % 2 else "bricks"
+        trends.add(second, "unknown" if second % 50 == 0 else label, 1)
+    (alert,) = trends.alerts
+    assert 1005 < alert["start"] < 1015 and 1130 < alert["end"] < 1145
+    assert alert["worst"] == pytest.approx(0.49, abs=0.01)
+    assert sum(row["pieces"] for row in trends.rows()) == 3000 and len(trends.rows()) <= 3 * 64
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("rio = []", "not one of the settings"),
+        ("roi = [1, 2, 3, 4]", "Give points"),
+        ("roi = [[1, 2], [1, 9]]", "encloses nothing"),
+        (f"pixels = {SQUARE}", "four points each"),
+        (f"pixels = {SQUARE}\nmillimetres = [[0, 0], [1, 0], [0, 1], [1, 1]]", "different orders"),
+        (f"pixels = {SQUARE}\nmillimetres = [[0, 0], [1, 0], [2, 0], [1, 1]]", "on one line"),
+        ("[kg_per_m2]\nbricks = 40", "needs the belt's scale"),
+        ("[min_share]\nbricks = 98", "from 0 to 1"),
+        ('[groups]\na = ["x"]\nb = ["X"]', "groups a and b"),
+        ("[groups]\na = 'x'", "table of lists"),
+        ("window = 1,5", "not valid TOML"),
+    ],
+)
+def test_a_bad_line_file_names_its_cause(tmp_path, text, words):
+    with pytest.raises(UserError, match=f"line.toml.*{words}"):
+        Line.read(save(tmp_path / "line.toml", text, encoding="utf-16"))
