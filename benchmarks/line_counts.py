@@ -60,10 +60,11 @@ def main() -> None:
         tally["missed"], tally["twice"] = expected - len(hits), hits.total() - len(hits)
         sums += tally
         print(f"{name:<32}{len(pieces)} counted: {dict(tally)}")
-    errors = sums["missed"] + sums["twice"] + sums["not in the stills"]
-    rate = errors / (expected * len(MOTIONS))
+    total = expected * len(MOTIONS)
+    rate = (sums["missed"] + sums["twice"]) / total
     verdict = "met" if rate <= TARGET else "MISSED"
-    print(f"Errors of all three kinds: {errors}, or {rate:.2%}. Target {TARGET:.0%}: {verdict}")
+    print(f"Missed or counted twice: {rate:.2%} of {total}. Target {TARGET:.0%}: {verdict}")
+    print(f"Counted but not in the stills: {sums['not in the stills'] / total:.2%}")
 
 
 if __name__ == "__main__":

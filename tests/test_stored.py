@@ -30,11 +30,10 @@ def unpacked(version, folder):
 def test_a_stored_run_opens_whole(tmp_path, version):
     run = unpacked(version, tmp_path)
     assert json.loads((run / "run.json").read_text())["format_version"] == version
-    stored = json.loads((run / "metrics.json").read_text())["test"]
-    for weights in (None, "keras", "savedmodel"):
-        scores = evaluate(run, run / "data", weights=weights)
-        assert scores["images"] == sum(row["split"] == "test" for row in rows(run / "splits.csv"))
-        assert scores["iou"]["value"] == pytest.approx(stored["iou"]["value"], abs=0.02)
+    for weights, stored in json.loads((run / "export/checks.json").read_text()).items():
+        scores = evaluate(run, run / "data", "val", weights)
+        assert scores["images"] == sum(row["split"] == "val" for row in rows(run / "splits.csv"))
+        assert scores["iou"]["value"] == pytest.approx(stored["scores"]["iou"], abs=0.02)
     assert load_recipe(run / "recipe.toml").segmenter.filters == (8, 16)
     assert train(out=run, resume=True).finished
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_VOTERS = 40  # the largest pieces; more would only cost time
+_VOTERS = 24  # the largest pieces; more would only cost time
 _SAME_SIZE = 0.25  # the largest difference in log area, and in log width and height
 _SLACK = 0.3  # how far a piece may lie from where it should, in its own sizes
 
@@ -77,10 +77,20 @@ def _vote(
     return np.median(moves[agree], axis=0), first[agree], second[agree]
 
 
+def steps_by_edges(before: np.ndarray, after: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """How far each box moved, by its sides that are not `hidden`. NaN for an axis with none."""
+    shown = ~hidden.reshape(-1, 2, 2)
+    moves, sides = ((after - before).reshape(-1, 2, 2) * shown).sum(axis=1), shown.sum(axis=1)
+    return np.divide(moves, sides, out=np.full(moves.shape, np.nan), where=sides > 0)
+
+
 def overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each pair of boxes: their IoU, and the share of the smaller that lies in the other."""
-    low = np.maximum(first[:, None, :2], second[:, :2])
-    high = np.minimum(first[:, None, 2:], second[:, 2:])
-    shared = (high - low).clip(0).prod(axis=2)
+    width, height = (
+        np.minimum.outer(first[:, axis + 2], second[:, axis + 2])
+        - np.maximum.outer(first[:, axis], second[:, axis])
+        for axis in (0, 1)
+    )
+    shared = width.clip(0) * height.clip(0)
     a, b = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1).clip(1) for boxes in (first, second))
     return shared / (a[:, None] + b - shared), shared / np.minimum(a[:, None], b)

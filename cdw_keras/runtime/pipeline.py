@@ -15,7 +15,7 @@ from cdw_keras.runtime.segment import segment
 from cdw_keras.runtime.spec import Spec
 
 _BATCH = 16
-# Novelties. Above 1 a piece is declined. If most pieces are above ODD, so is all above _TYPICAL.
+# Novelties. Above 1 a piece is declined. Among pieces above ODD, so is any above _TYPICAL.
 ODD, _TYPICAL = 0.6, 0.35
 
 
@@ -30,8 +30,8 @@ def checked_pixels(rgb: np.ndarray) -> np.ndarray:
 
 
 def is_strange(odd: int, pieces: int) -> bool:
-    """Whether most of some pieces are odd, as on another rig."""
-    return odd > max(1, pieces / 2)
+    """Whether nearly all pieces are odd, as on another rig. Foreign material makes fewer so."""
+    return odd > max(1, 0.75 * pieces)
 
 
 class Model:

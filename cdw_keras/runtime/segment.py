@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from cdw_keras.runtime.geometry import input_scale, pad_to, rescale, resize
-from cdw_keras.runtime.region import Region
+from cdw_keras.runtime.region import Region, ious
 from cdw_keras.runtime.spec import SegmenterSpec
 
 # uint8 RGB, batch × height × width × 3, to float32 logits.
@@ -22,7 +22,7 @@ _STEADY = 32  # frames between two searches for the scale
 
 def segment(image: np.ndarray, network: Network, spec: SegmenterSpec) -> Found:
     """Each fragment's mask at the image's own resolution, with its objectness."""
-    return _search(image, network, spec)[0]
+    return _with_large_pieces_whole(*_search(image, network, spec), image, network, spec)
 
 
 class SteadySegmenter:
@@ -40,7 +40,25 @@ class SteadySegmenter:
         else:
             found, self._scale = _search(image, self._network, self._spec)
         self._shape = image.shape
+        return _with_large_pieces_whole(found, self._scale, image, self._network, self._spec)
+
+
+def _with_large_pieces_whole(
+    found: Found, scale: float, image: np.ndarray, network: Network, spec: SegmenterSpec
+) -> Found:
+    """Segment again at a coarser scale if most pixels lie in pieces larger than training's.
+
+    The network parts such pieces at every hole and ridge. What only the finer scale shows is kept.
+    """
+    if not (found and spec.large_size and spec.keep_aspect):
         return found
+    size = scale * _median_size(np.array([region.area for region, _ in found]))
+    if size < 1.2 * spec.large_size:
+        return found
+    coarse, _ = _segment_from(scale * spec.large_size / size, image, network, spec)
+    covered = {i for _, i, _ in ious(*([region for region, _ in f] for f in (found, coarse)))}
+    rest = (entry for index, entry in enumerate(found) if index not in covered)
+    return sorted([*coarse, *rest], key=lambda entry: entry[0].box[1])
 
 
 def _search(image: np.ndarray, network: Network, spec: SegmenterSpec) -> tuple[Found, float]:
@@ -83,7 +101,8 @@ def _segment_from(
         window = np.s_[y0 : y + height + 1, x0 : x + width + 1]
         for piece in _part(ids[window] == blob, logits[window], min_cells):
             foreground = logits[window][..., 0]
-            objectness = float(np.mean(np.tanh(foreground[piece] / 2)))
+            inside = foreground[piece]
+            objectness = float(np.tanh(inside / 2).sum()) / len(inside)
             if objectness >= (spec.min_objectness or 0):
                 field = np.where(piece, foreground, -np.abs(foreground))
                 if region := _enlarge(field, x0, y0, cell, shape):
@@ -95,10 +114,15 @@ def _zoom(areas: np.ndarray, spec: SegmenterSpec) -> float:
     """The factor that brings a crowd of small blobs to the size seen in training, or else 1."""
     if len(areas) < _CROWD:
         return 1.0
+    size = _median_size(areas)
+    return spec.typical_size / size if size < spec.small_size else 1.0
+
+
+def _median_size(areas: np.ndarray) -> float:
+    """The size of the blob that holds the median pixel."""
     areas = np.sort(areas)
     covered = np.cumsum(areas)
-    size = math.sqrt(areas[np.searchsorted(covered, covered[-1] / 2)])  # at the median pixel
-    return spec.typical_size / size if size < spec.small_size else 1.0
+    return math.sqrt(areas[np.searchsorted(covered, covered[-1] / 2)])
 
 
 def _tiled_logits(

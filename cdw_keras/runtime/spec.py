@@ -11,7 +11,7 @@ from cdw_keras.errors import UserError
 from cdw_keras.files import read_versioned, write_json
 from cdw_keras.runtime.geometry import Hide
 
-FORMAT_VERSION = 2  # 2 added keep_aspect and the calibration, which a model may lack
+FORMAT_VERSION = 2  # 2 added settings with defaults, and the optional calibration
 SPEC_FILE = "model.json"
 EXPORT_FOLDER = "export"
 LITE_FORMATS = ("int8", "float16", "float32")  # in order of preference
@@ -31,9 +31,10 @@ class SegmenterSpec:
     training_scale: float  # the median factor from a training photo to the input
     min_objectness: float | None  # None keeps every blob; the export chooses a value
     keep_aspect: bool = True  # False: the whole image is stretched to one input
+    large_size: float | None = None  # pieces well above this are looked at again from further off
 
     def __post_init__(self) -> None:
-        sizes = (self.typical_size, self.small_size, self.training_scale)
+        sizes = (self.typical_size, self.small_size, self.training_scale, self.large_size or 1)
         if not (min(self.height, self.width) >= 16 and min(sizes) > 0):
             raise ValueError("the segmenter's sizes are out of range")
         if not (self.min_size >= 0 and 0 <= (self.min_objectness or 0) <= 1):

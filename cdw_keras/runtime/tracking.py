@@ -10,7 +10,7 @@ import numpy as np
 
 from cdw_keras.errors import UserError
 from cdw_keras.runtime.line import Footprint, Line
-from cdw_keras.runtime.motion import Layout, belt_shift, overlaps
+from cdw_keras.runtime.motion import Layout, belt_shift, overlaps, steps_by_edges
 from cdw_keras.runtime.pipeline import ODD, Model, checked_pixels, is_strange
 from cdw_keras.runtime.region import Fragment, Region
 from cdw_keras.runtime.segment import SteadySegmenter
@@ -49,25 +49,23 @@ class _Track:
     objectness: float
     box: np.ndarray  # where the belt has carried it since
     seen: float
-    needed: int = _EVIDENCE
-    cut: np.ndarray = field(default_factory=lambda: np.ones(4, bool))  # sides at the frame's edge
+    cut: list[bool]  # which of the box's sides lie at the frame's edge
+    needed: int
     evidence: int = 0
     looks: int = 1
-    carried: np.ndarray = field(default_factory=lambda: np.zeros(2))  # the belt's travel, and
-    moved: np.ndarray = field(default_factory=lambda: np.zeros(2))  # its own, while measurable
+    # As x + iy: the belt's travel while it was watched, and its own.
+    carried: complex = 0
+    moved: complex = 0
+    travel: float = 0  # the former, in its own sizes
+    fixed: bool = False  # It stays while the belt moves, as a part of the rig does.
     since: float | None = None  # when it was first measurable
     votes: list[tuple[np.ndarray, float]] = field(default_factory=list)
     piece: Piece | None = None
 
-    @property
-    def travel(self) -> float:
-        """The belt's travel in the piece's own sizes."""
-        return math.hypot(*self.carried) / math.sqrt(self.region.area)
-
-    @property
-    def fixed(self) -> bool:
-        """Whether it stays while the belt moves, as a part of the rig does."""
-        return self.travel > 0.2 and math.hypot(*self.moved) < 0.4 * math.hypot(*self.carried)
+    def advance(self, belt: complex, own: complex) -> None:
+        self.carried, self.moved = self.carried + belt, self.moved + own
+        self.travel = abs(self.carried) / math.sqrt(self.region.area)
+        self.fixed = self.travel > 0.2 and abs(self.moved) < 0.4 * abs(self.carried)
 
 
 class Tracker:
@@ -152,53 +150,59 @@ class Tracker:
     def _follow(self, found: list[tuple[Region, float]]) -> None:
         """Move the tracks with the belt, and give each the region that lies where it should."""
         tracks, view = self._tracks, self._view
-        last, travel = self._path[-1] if self._path else (self._time, np.zeros(2))
-        elapsed = self._time - last
-        boxes = np.array([region.box for region, _ in found], float).reshape(-1, 4)
-        cuts = np.abs(boxes - view) <= max(2, 0.004 * view.max())
-        expected = np.zeros(2) if self._pace is None else self._pace * elapsed
-        voters = [t for t in tracks if t.seen == last and not t.cut.any() and not t.fixed]
-        after = _layout([region for region, _ in found]).only(~cuts.any(axis=1))
-        shift = belt_shift(_layout([track.region for track in voters]), after, expected)
-
-        pairs, inside = self._match(boxes, cuts, expected if shift is None else shift)
-        steps = {
-            i: _step(tracks[i], boxes[j], cuts[j])
-            for i, j in pairs.items()
-            if tracks[i].seen == last
-        }
-        if shift is None and (known := [s for i, s in steps.items() if not tracks[i].fixed]):
-            shift = np.ma.median(np.ma.masked_invalid(known), axis=0).filled(expected)
-        if shift is not None:
-            self._pace = shift / elapsed
-        shift = expected if shift is None else shift
-        self._path.append((self._time, travel + shift))
-        while len(self._path) > 2 and self._time - self._path[1][0] >= _SMOOTHING:
-            self._path.popleft()
-
+        layout = _layout([region for region, _ in found])
+        cuts = np.abs(layout.boxes - view) <= max(2, 0.004 * view.max())
+        pairs, inside = self._carry(layout, cuts)
         for index, track in enumerate(tracks):
-            if not track.fixed:
-                track.box = track.box + np.tile(shift, 2)
-            if index in steps:
-                track.carried += shift
-                track.moved += np.where(np.isnan(steps[index]), shift, steps[index])
             if (j := pairs.get(index)) is None:
                 track.evidence = max(track.evidence - 1, -2 * _EVIDENCE)
                 continue
-            if not (cuts[j].any() and track.piece):  # What has left the view is still part of it.
-                track.box = boxes[j]
             track.region, track.objectness = found[j]
-            track.cut, track.seen, track.looks = cuts[j], self._time, track.looks + 1
+            track.cut, track.seen, track.looks = cuts[j].tolist(), self._time, track.looks + 1
+            if not (track.piece and any(track.cut)):  # What has left the view is still part of it.
+                track.box = layout.boxes[j]
         for j in sorted(set(range(len(found))) - set(pairs.values())):
             # A part or a union of known pieces must outlast them to count as one more.
             rivals = [tracks[i].evidence for i in np.flatnonzero(inside[:, j]) if tracks[i].piece]
             needed = _EVIDENCE + max([0, *(max(count, _EVIDENCE) for count in rivals)])
-            tracks.append(_Track(*found[j], boxes[j], self._time, needed, cuts[j]))
+            tracks.append(_Track(*found[j], layout.boxes[j], self._time, cuts[j].tolist(), needed))
         reach = view + np.array([-1, -1, 1, 1]) * view.max() / 4  # in case the belt backs up
         near = overlaps(_boxes(tracks), reach[None])[0][:, 0] > 0
         # A sliver at the edge that is not seen again could not be placed, and is forgotten.
         recent = [self._time - t.seen <= (0 if t.since is None else _MEMORY) for t in tracks]
         self._tracks = list(itertools.compress(tracks, near & np.array(recent, bool)))
+
+    def _carry(self, layout: Layout, cuts: np.ndarray) -> tuple[dict[int, int], np.ndarray]:
+        """Measure the belt's shift since the last look and apply it. Returns `_match`'s result."""
+        tracks = self._tracks
+        last, travel = self._path[-1] if self._path else (self._time, np.zeros(2))
+        expected = np.zeros(2) if self._pace is None else self._pace * (self._time - last)
+        voters = [t.region for t in tracks if t.seen == last and not (any(t.cut) or t.fixed)]
+        shift = belt_shift(_layout(voters), layout.only(~cuts.any(axis=1)), expected)
+        pairs, inside = self._match(layout.boxes, cuts, expected if shift is None else shift)
+
+        watched = [tracks[i] for i in pairs if tracks[i].seen == last]
+        now = [j for i, j in pairs.items() if tracks[i].seen == last]
+        hidden = np.array([track.cut for track in watched], bool).reshape(-1, 4) | cuts[now]
+        steps = steps_by_edges(
+            _layout([t.region for t in watched]).boxes, layout.boxes[now], hidden
+        )
+        if shift is None and len(known := steps[[not track.fixed for track in watched]]):
+            shift = np.ma.median(np.ma.masked_invalid(known), axis=0).filled(expected)
+        if shift is not None:
+            self._pace = shift / (self._time - last)
+        shift = expected if shift is None else shift
+        self._path.append((self._time, travel + shift))
+        while len(self._path) > 2 and self._time - self._path[1][0] >= _SMOOTHING:
+            self._path.popleft()
+        for track, box in zip(tracks, _boxes(tracks) + np.tile(shift, 2), strict=True):
+            track.box = track.box if track.fixed else box
+        belt = complex(*shift)
+        for track, step in zip(
+            watched, np.where(np.isnan(steps), shift, steps).tolist(), strict=True
+        ):
+            track.advance(belt, complex(*step))
+        return pairs, inside
 
     def _match(
         self, boxes: np.ndarray, cuts: np.ndarray, shift: np.ndarray
@@ -208,7 +212,7 @@ class Tracker:
         moving = np.array([not track.fixed for track in tracks], bool)
         due = _boxes(tracks) + np.tile(shift, 2) * moving[:, None]
         scores, inside = overlaps(due.clip(0, np.tile(self._view[2:], 2)), boxes)
-        partial = np.array([track.cut.any() for track in tracks], bool)[:, None] | cuts.any(axis=1)
+        partial = np.array([any(track.cut) for track in tracks], bool)[:, None] | cuts.any(axis=1)
         unmoved = overlaps(_layout([track.region for track in tracks]).boxes, boxes)[0] > 0.75
         unmoved &= np.array([self._time - track.seen < 1 for track in tracks], bool)[:, None]
         scores = np.where(moving[:, None], scores, 0)
@@ -238,7 +242,8 @@ class Tracker:
             if not (track.piece or track.fixed):
                 watched.append(track)
                 beyond = (track.box + 1.5 * stride - self._view) * (-1, -1, 1, 1) > 0
-                steady = track.evidence >= min(track.looks // 2, _EVIDENCE) and track.travel > 0.2
+                enough = min(max(track.looks // 2, 1 + any(track.cut)), _EVIDENCE)
+                steady = track.evidence >= enough and track.travel > 0.2
                 if (beyond & (flow < -0.2)).any() and steady and track.needed == _EVIDENCE:
                     hurried.add(track)  # It will not be wholly in view at the next look.
         ready = [t for t in watched if t in hurried or t.evidence > t.needed - _VOTES[0]]
@@ -248,13 +253,15 @@ class Tracker:
     @staticmethod
     def _is_measurable(track: _Track, flow: np.ndarray) -> bool:
         """Whether it is wholly in view, or no better look at it will come."""
-        if not track.cut.any():
+        if not any(track.cut):
             return True
-        entering, leaving = (track.cut & (flow > 0.2)).any(), (track.cut & (flow < -0.2)).any()
+        entering, leaving = max(flow[track.cut]) > 0.2, min(flow[track.cut]) < -0.2
         # It lies along the edge, or is longer than the view, or a dropped frame took it past.
         return track.travel > 0.5 and (entering == leaving or (leaving and track.evidence > 0))
 
     def _vote(self, rgb: np.ndarray, tracks: list[_Track]) -> None:
+        if not tracks:
+            return
         regions = [track.region for track in self._tracks if track.seen == self._time]
         chosen = [regions.index(track.region) for track in tracks]
         for track, *vote in zip(tracks, *self._model.assess(rgb, regions, chosen), strict=True):
@@ -293,7 +300,7 @@ class Tracker:
             self._looked,
             fragment,
             self.velocity,
-            not track.cut.any(),
+            not any(track.cut),
             self._line.footprint(fragment),
             velocity_mm,
         )
@@ -307,10 +314,3 @@ def _boxes(tracks: list[_Track]) -> np.ndarray:
 def _layout(regions: list[Region]) -> Layout:
     boxes = np.array([region.box for region in regions], float).reshape(-1, 4)
     return Layout(boxes, np.array([region.area for region in regions], float))
-
-
-def _step(track: _Track, box: np.ndarray, cut: np.ndarray) -> np.ndarray:
-    """How far a piece moved, by those of its sides that are in view. NaN if none along an axis."""
-    shown = ~(track.cut | cut).reshape(2, 2)
-    moves = ((box - track.region.box).reshape(2, 2) * shown).sum(axis=0)
-    return np.divide(moves, shown.sum(axis=0), out=np.full(2, np.nan), where=shown.any(axis=0))

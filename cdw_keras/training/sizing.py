@@ -129,12 +129,13 @@ def describe(recipe: Recipe, dataset: Dataset) -> Spec:
         sizes, _ = _fragments(samples, shape)
         threshold = recipe.segmenter.min_objectness
         scale = float(np.median([input_scale(sample.shape, shape) for sample in samples]))
-        tiny, small, typical = np.percentile(sizes, (2, 10, 50)).tolist()
+        tiny, small, typical, large = np.percentile(sizes, (2, 10, 50, 98)).tolist()
         segmenter = SegmenterSpec(
             *shape,
             min_size=round(min(tiny / 2, typical / 3), 1),
             typical_size=round(typical, 1),
             small_size=round(0.8 * small, 2),
+            large_size=round(large, 1),
             training_scale=round(scale, 4),
             min_objectness=None if threshold == "auto" else threshold,
             keep_aspect=recipe.segmenter.keep_aspect,
