@@ -184,3 +184,9 @@ def test_real_tfdv_sees_a_darker_day_and_a_new_label(tmp_path):
     found = anomalies("new", "--new", tmp_path / "night")
     assert ("new", "brightness") in found
     assert ("new", "width") not in found
+
+
+def test_a_material_left_out_of_scenes_stays_a_piece_but_teaches_no_label(scenes):
+    dataset = check_dataset(read_dataset(scenes), weights="none", leave_out=["aac"]).dataset
+    assert dataset.taught("train") == {"asphalt", "ceramics", "concrete"}
+    assert dataset.counts() == read_dataset(scenes).counts()

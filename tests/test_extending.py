@@ -13,7 +13,7 @@ import cdw_keras
 from cdw_keras import UserError
 from cdw_keras.runs import Run
 from cdw_keras.runtime.spec import BUNDLED, ClassifierSpec, Spec
-from cdw_keras.training import callbacks, train
+from cdw_keras.training import Recipe, callbacks, train
 from cdw_keras.training.networks import copy_start
 
 SMALL = {"classifier.size": 32, "classifier.epochs": 3, "classifier.steps": 10}
@@ -132,7 +132,7 @@ def test_nan_and_patience_stop_a_fit_and_keep_the_checkpoint(tmp_path):
 def test_a_new_head_keeps_the_labels_that_stay(tmp_path):
     spec = Spec(["asphalt", "Tiles", "bricks"], ClassifierSpec(64, 1.15, "neighbours", 0), None)
     run = Run(tmp_path, "", spec)
-    copy_start("belt", run)
+    copy_start(Recipe(start_from="belt"), run)
     new, old = map(
         keras.saving.load_model, (run.start_file("classifier"), BUNDLED / "belt/classifier.keras")
     )
@@ -140,6 +140,20 @@ def test_a_new_head_keeps_the_labels_that_stay(tmp_path):
     np.testing.assert_array_equal(
         new.layers[-1].kernel.numpy()[:, 1:], old.layers[-1].kernel.numpy()[:, [2, 0]]
     )
+
+
+def test_fine_tuning_keeps_the_earlier_splits_and_joins_added_data(photos, tmp_path):
+    first = train(photos, tmp_path / "first", "synthetic", SMALL, networks=OWN)
+    for index in range(10):
+        save(tmp_path / f"more/steel/{index}.png", texture(7000 + index, colour=(190, 190, 60)))
+    settings = SMALL | {"start_from": first.folder, "seed": 5}
+    run = train([photos, tmp_path / "more"], tmp_path / "second", "synthetic", settings)
+    before, after = (
+        {r["path"]: r["split"] for r in rows(x.folder / "splits.csv")} for x in (first, run)
+    )
+    assert before.items() <= after.items() and accuracy(run.folder) > 0.7
+    assert {after[f"data2/steel/{index}.png"] for index in range(10)} == {"train", "val", "test"}
+    assert len(Run.open(run.folder).dataset().samples) == 70
 
 
 def test_the_fine_tuning_example_learns_new_materials_in_few_steps(scenes, tmp_path):

@@ -89,6 +89,7 @@ def test_doubtful_masks_come_first_and_rejects_are_left_out(folders, tmp_path):
     for name, centres in {"<none>": [], "two": [(30, 30), (90, 60)], "edge": [(3, 40)]}.items():
         save(photos / f"brick/{name}.png", scene(9, centres, [red] * len(centres))[0])
     save(photos / "glass/broken.jpg", "x")
+    save(photos / "glass/masks/0.png", truths["glass/0"])
     before = snapshot(photos)
     done = command("masks", "--data", photos, "--out", out, "--method", "background")
     assert done.returncode == 1 and "broken.jpg" in done.stderr and snapshot(photos) == before
@@ -99,6 +100,7 @@ def test_doubtful_masks_come_first_and_rejects_are_left_out(folders, tmp_path):
         ("brick/two.png", "in pieces"),
         ("brick/0.png", ""),
     ]
+    assert len(rows(out / "review.csv")) == 13
     assert "<none>" not in (out / "review.html").read_text()
 
     save(

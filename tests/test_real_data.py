@@ -89,3 +89,9 @@ def test_the_bundled_model_finds_a_piece_cut_out_of_a_frame(real):
         fragments = model.predict(read_image(sample.path)[y0 : y + 70, x0 : x + 70])
         hits.append(any(fragment.mask()[y - y0, x - x0] for fragment in fragments))
     assert np.mean(hits) >= 0.9
+
+
+def test_on_another_rig_the_bundled_model_finds_pieces_and_declines_to_name_them(real):
+    scores = evaluate("belt", real / "stacked", "train")
+    assert scores["recall"]["value"] > 0.92 and scores["precision"]["value"] > 0.88
+    assert scores["declined"]["value"] > 0.8

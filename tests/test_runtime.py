@@ -1,5 +1,7 @@
 """Geometry and post-processing, with a stand-in network whose answer is known exactly."""
 
+import dataclasses
+
 import cv2
 import numpy as np
 import pytest
@@ -145,3 +147,15 @@ def test_a_doubtful_piece_is_unknown_but_keeps_its_best_label():
 def test_wrong_pixels_are_refused(pixels):
     with pytest.raises(UserError, match="uint8 RGB"):
         model().predict(pixels)
+
+
+def test_a_piece_larger_than_any_in_training_stays_whole_and_a_chip_beside_it_is_kept():
+    image = discs((320, 320), [(120, 160)], 90)
+    image[158:162] = 0  # a crack, which shows at the usual scale alone
+    image[30:44, 270:284] = 255
+    plain = model()
+    assert len(plain.predict(image)) == 3
+    stage = dataclasses.replace(plain.spec.segmenter, large_size=12)
+    aware = Model(dataclasses.replace(plain.spec, segmenter=stage), plain.networks, "stand-in")
+    areas = [fragment.area for fragment in aware.predict(image)]
+    assert areas == pytest.approx([14**2, np.pi * 90**2], rel=0.15)

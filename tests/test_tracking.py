@@ -94,6 +94,14 @@ def test_a_piece_is_reported_early_with_its_place_and_speed_in_millimetres():
     assert net.networks["classifier"].crops == 2
 
 
+@pytest.mark.parametrize("lost", [None, 4])
+def test_the_first_piece_on_an_empty_belt_has_the_right_velocity(lost):
+    places = [place for place in range(20) if place != lost]
+    frames = [frame([(-30, 50, 15, 11, "red")], (12 * place, 0)) for place in places]
+    (piece,) = follow([frame([])] * 5 + frames)
+    assert piece.velocity == pytest.approx((360, 0), abs=1)
+
+
 def test_the_label_combines_frames():
     tracker = Tracker(model(), max_gap=0)
     labels = ["blue"] * 3 + ["red"] * 30  # Its first classification is in the third frame.

@@ -57,7 +57,7 @@ def test_logs_reach_tensorboard_and_csv(trained, stage, picture, scalar):
     def tags(name):
         return EventAccumulator(str(trained / "logs" / stage / name)).Reload().Tags()["tensors"]
 
-    assert tags("pictures") == [picture]
+    assert tags("pictures") == [picture] and tags("") == ["_hparams_/session_start_info"]
     assert {"epoch_loss", f"epoch_{scalar}"} <= set(tags("validation"))
     history = rows(trained / "logs" / stage / "history.csv")
     assert [float(row["epoch"]) for row in history] == [1, 2, 3]
@@ -132,6 +132,18 @@ def test_a_classifier_alone_names_the_whole_photo(classified):
         assert (fragment.label, fragment.box) == (label, (0, 0, 120, 90))
     report = (classified / "report.html").read_text()
     assert "&lt;b&gt;glass" in report and "<b>glass" not in report
+
+
+def test_an_untrained_material_is_unknown(classified):
+    model = cdw_keras.load(classified)
+    stripes = np.tile(np.arange(64, dtype=np.uint8)[None, :, None] % 8 * 32, (48, 1, 3))
+    (strange,) = model.predict(stripes)
+    assert (strange.label, strange.best_label in COLOURS) == ("unknown", True)
+    known = [
+        model.predict(texture(9000 + i, colour=c))[0] for c in COLOURS.values() for i in range(10)
+    ]
+    assert np.mean([fragment.label == "unknown" for fragment in known]) <= 0.1
+    assert strange.novelty > max(fragment.novelty for fragment in known)
 
 
 def test_an_existing_run_is_left_alone(trained, scenes):

@@ -1,6 +1,7 @@
 """`predict` on videos of a synthetic belt, with the bundled model."""
 
 import contextlib
+import functools
 import http.server
 import json
 import shutil
@@ -30,7 +31,7 @@ import cdw_keras
 from cdw_keras.data.readers import read_dataset
 from cdw_keras.data.synthetic import render_scene
 from cdw_keras.runtime.spec import BUNDLED
-from cdw_keras.runtime.video import LiveVideo, VideoFile
+from cdw_keras.runtime.video import LiveVideo, VideoFile, open_remote
 
 LINE = """
 pixels = [[0, 0], [640, 0], [640, 640], [0, 640]]
@@ -141,6 +142,20 @@ def test_a_slow_reader_gets_new_frames_and_a_lost_stream_returns(belt):
             if video.reconnections:
                 break
     assert video.dropped >= seen[-1] + 1 - len(seen) > len(seen)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
+def test_a_recording_behind_a_url_is_read_once_and_whole(belt, tmp_path, suffix):
+    file = write_video(
+        tmp_path / f"a.{suffix}", [frame[::4, ::4] for frame in belt[1][:30]], "mp4v"
+    )
+    assert len(list(VideoFile(file))) == 30
+    if suffix == "mkv":
+        handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+        with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            assert len(list(open_remote(f"http://127.0.0.1:{server.server_port}/a.mkv"))) == 30
+            server.shutdown()
 
 
 def test_a_file_drops_no_frame_for_a_slow_reader(belt):

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -90,16 +90,22 @@ def check_dataset(
     weights: str = "imagenet",
     keep_supplied: bool = True,
     leave_out: Collection[str] = (),
+    earlier: Mapping[str, str] | None = None,
 ) -> Checked:
-    """Audit and split. The arguments are a recipe's `seed` and `split` settings."""
+    """Audit and split. The arguments are a recipe's `seed` and `split` settings.
+
+    `earlier` gives the split that a file, by its SHA-256, had for the model that is fine-tuned.
+    """
     log.info("Checking %d images of %s (%s)", len(dataset.samples), dataset.name, dataset.format)
     dataset = _without(clean(dataset), leave_out)
     if not keep_supplied:
         dataset = replace(dataset, samples=tuple(replace(s, split=None) for s in dataset.samples))
     supplied = [name for name in SPLITS[1:] if dataset.split(name)]
     links = find_links(dataset, weights)
-    samples = assign_splits(group_samples(dataset.samples, links), val, test, seed)
+    samples = assign_splits(group_samples(dataset.samples, links), val, test, seed, earlier)
     leaks = find_leaks(dataset.samples, [sample.split for sample in samples], links)
+    seen = (s for s in samples if s.split != "train" and (earlier or {}).get(s.sha256) == "train")
+    leaks |= {sample.name: "the earlier run's training" for sample in seen}
     findings = [*dataset.findings, *near_duplicates(samples, links)]
     findings += [
         Finding("leak between splits", name, f"resembles {other}", "scored with and without")

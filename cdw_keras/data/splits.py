@@ -18,13 +18,19 @@ COLUMNS = ("path", "split", "group", "leak", "sha256", "labels_sha256")
 
 
 def assign_splits(
-    samples: Sequence[Sample], val: float = 0.15, test: float = 0.15, seed: int = 0
+    samples: Sequence[Sample],
+    val: float = 0.15,
+    test: float = 0.15,
+    seed: int = 0,
+    earlier: Mapping[str, str] | None = None,
 ) -> list[Sample]:
     """Split whole groups, stratified by label.
 
     A supplied val or test split is kept as it is. One that is missing is taken from the
     training images, and never from a group that reaches into a supplied held-out split.
+    `earlier` gives the split that a file, by its SHA-256, had for the model that is fine-tuned.
     """
+    earlier = earlier or {}
     supplied = {sample.split for sample in samples} & {"val", "test"}
     shares = {"train": 1.0, "val": val, "test": test}
     shares = {name: share for name, share in shares.items() if name not in supplied}
@@ -34,7 +40,14 @@ def assign_splits(
     for sample in samples:
         if sample.split not in supplied and sample.group not in held_out:
             pool[sample.group].append(sample)
-    chosen = dict(zip(pool, _deal(list(pool.values()), shares, seed), strict=True))
+    chosen: dict[str | None, str] = {}
+    for group, members in list(pool.items()):
+        if known := {earlier[s.sha256] for s in members if s.sha256 in earlier}:
+            first = min(known, key=SPLITS.index)
+            chosen[group] = first if first in shares else "train"
+            del pool[group]
+    if pool:
+        chosen |= zip(pool, _deal(list(pool.values()), shares, seed), strict=True)
 
     def split_of(sample: Sample) -> str | None:
         if sample.group in held_out:

@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image
 
-from cdw_keras.data.readers.listing import Listing
 from cdw_keras.data.readers.masked import MaskedImage
+from cdw_keras.data.readers.masks import pair_masks
+from cdw_keras.data.readers.source import Source
 from cdw_keras.errors import UserError
 from cdw_keras.files import atomic
 from cdw_keras.runtime.images import open_image
@@ -41,8 +42,10 @@ def find_inputs(data: Path, earlier: Iterable[MaskedImage] = ()) -> list[Input]:
         return [
             Input(data, data.name, data.stem if is_video(data) else "fragment", None, data.stem)
         ]
-    listing = Listing(data)
-    files = [*listing.images, *filter(is_video, listing.files)]
+    listing = Source(data)
+    drawn = set(pair_masks(listing).values())  # Masks that came with the photos are no photos.
+    files = [file for file in listing.images if file not in drawn]
+    files += filter(is_video, listing.files)
     if not files:
         raise UserError(f"{data} holds no photos or videos. Point --data at a folder of them.")
     classes = listing.class_folders(files, skip=("images", "photos", "videos"))

@@ -3,6 +3,7 @@
 Pixels would mislead: a belt is plain, and its rails and lighting stand still.
 """
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,32 @@ import numpy as np
 _VOTERS = 24  # the largest pieces; more would only cost time
 _SAME_SIZE = 0.25  # the largest difference in log area, and in log width and height
 _SLACK = 0.3  # how far a piece may lie from where it should, in its own sizes
+_SMOOTHING = 0.3  # seconds over which the velocity is measured
+_JITTER = 0.005  # of the view: what a measured shift is off by
+
+
+class Speedometer:
+    """The belt's velocity in pixels a second, from its measured shifts. It holds between them."""
+
+    def __init__(self, view: float) -> None:
+        self._jitter = _JITTER * view
+        self._recent: deque[tuple[float, float, np.ndarray]] = deque()
+        self.latest: np.ndarray | None = None  # over the last shift alone
+        self.velocity = np.zeros(2)
+
+    def add(self, start: float, end: float, shift: np.ndarray) -> None:
+        self._recent.append((end, end - start, shift))
+        while end - self._recent[0][0] >= _SMOOTHING:
+            self._recent.popleft()
+        _, spans, shifts = map(np.array, zip(*self._recent, strict=True))
+        paces = shifts / spans[:, None]
+        # A jump over frames that a file lost, or the time before a start, must not blur it.
+        usual = np.median(paces, axis=0)
+        steady = np.abs(shifts - usual * spans[:, None]).max(axis=1) <= self._jitter
+        self.latest = paces[-1]
+        self.velocity = (
+            shifts[steady].sum(axis=0) / spans[steady].sum() if steady.any() else paces[-1]
+        )
 
 
 @dataclass(frozen=True)

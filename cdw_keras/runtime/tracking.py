@@ -10,7 +10,7 @@ import numpy as np
 
 from cdw_keras.errors import UserError
 from cdw_keras.runtime.line import Footprint, Line
-from cdw_keras.runtime.motion import Layout, belt_shift, overlaps, steps_by_edges
+from cdw_keras.runtime.motion import Layout, Speedometer, belt_shift, overlaps, steps_by_edges
 from cdw_keras.runtime.pipeline import ODD, Model, checked_pixels, is_strange
 from cdw_keras.runtime.region import Fragment, Region
 from cdw_keras.runtime.segment import SteadySegmenter
@@ -21,7 +21,6 @@ _VOTES = (2, 5)  # classifications of a sure piece, and of a doubtful one
 _SURE = 0.9
 _STILL = 0.5  # seconds after which pieces on a stopped belt count
 _MEMORY = 10.0  # seconds for which an unseen piece is remembered
-_SMOOTHING = 0.3  # seconds over which the velocity is measured
 _INWARD = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])  # from each of a box's four sides
 
 
@@ -87,20 +86,16 @@ class Tracker:
         self._model, self._line, self._max_gap = model, line or Line(), max_gap
         self._segment = SteadySegmenter(model.networks["segmenter"], model.spec.segmenter)
         self._tracks: list[_Track] = []
-        self._path: deque[tuple[float, np.ndarray]] = deque()  # recent looks: time, belt's travel
-        self._view = np.zeros(4)
-        self._time, self._frame, self._looked = -math.inf, -1, -1
-        self._pace: np.ndarray | None = None  # the velocity between the last two looks
+        self._view, self._speed = np.zeros(4), Speedometer(0)
+        self._time, self._frame = -math.inf, -1  # of the latest frame
+        self._looked, self._looked_frame = -math.inf, -1  # of the latest that the networks saw
         self._novelties: deque[float] = deque(maxlen=15)  # of the latest pieces
         self.count = 0
 
     @property
     def velocity(self) -> tuple[float, float]:
         """The belt's, in pixels a second."""
-        if len(self._path) < 2:
-            return 0.0, 0.0
-        (start, origin), (end, place) = self._path[0], self._path[-1]
-        x, y = ((place - origin) / (end - start)).tolist()
+        x, y = self._speed.velocity.tolist()
         return x, y
 
     def update(self, rgb: np.ndarray, time: float, frame: int | None = None) -> list[Piece]:
@@ -114,20 +109,21 @@ class Tracker:
         view = np.array([0, 0, rgb.shape[1], rgb.shape[0]])
         if (view != self._view).any():  # Another size is another scene.
             self._line.require_in_view(rgb.shape)
-            self._view, self._tracks, self._path, self._pace = view, [], deque(), None
-        elif self._pace is not None:
-            elapsed = time - self._path[-1][0]
-            step = np.abs(self._pace * elapsed / view[2:]).max()
+            self._view, self._tracks, self._speed = view, [], Speedometer(view.max())
+        elif self._speed.latest is not None:
+            elapsed = time - self._looked
+            step = np.abs(self._speed.latest * elapsed / view[2:]).max()
             if elapsed < 0.99 * self._max_gap and step < _STEP:
                 return []
-        rgb, self._looked = np.ascontiguousarray(rgb), self._frame
+        rgb = np.ascontiguousarray(rgb)
         self._follow([found for found in self._segment(rgb) if self._line.watches(found[0])])
-        return self._settle(rgb)
+        stride = self._speed.velocity * min(time - self._looked, _MEMORY)
+        self._looked, self._looked_frame = time, self._frame
+        return self._settle(rgb, stride)
 
     def finish(self) -> list[Piece]:
         """At the end of the frames: the pieces in view that were not settled yet."""
-        last = self._path[-1][0] if self._path else None
-        tracks = [t for t in self._tracks if t.votes and t.seen == last and t.evidence > 1]
+        tracks = [t for t in self._tracks if t.votes and t.seen == self._looked and t.evidence > 1]
         pending = [t for t in tracks if not t.piece and not t.fixed and t.needed == _EVIDENCE]
         return [self._report(track) for track in pending]
 
@@ -135,7 +131,7 @@ class Tracker:
         """The settled pieces with their ids, moved to where they are in the latest frame."""
         shown = []
         for track in self._tracks:
-            if track.piece and track.seen == self._path[-1][0]:
+            if track.piece and track.seen == self._looked:
                 x, y = (
                     np.multiply(self.velocity, self._time - track.seen).round().astype(int).tolist()
                 )
@@ -175,8 +171,8 @@ class Tracker:
     def _carry(self, layout: Layout, cuts: np.ndarray) -> tuple[dict[int, int], np.ndarray]:
         """Measure the belt's shift since the last look and apply it. Returns `_match`'s result."""
         tracks = self._tracks
-        last, travel = self._path[-1] if self._path else (self._time, np.zeros(2))
-        expected = np.zeros(2) if self._pace is None else self._pace * (self._time - last)
+        last, pace = self._looked, self._speed.latest
+        expected = np.zeros(2) if pace is None else pace * (self._time - last)
         voters = [t.region for t in tracks if t.seen == last and not (any(t.cut) or t.fixed)]
         shift = belt_shift(_layout(voters), layout.only(~cuts.any(axis=1)), expected)
         pairs, inside = self._match(layout.boxes, cuts, expected if shift is None else shift)
@@ -190,11 +186,8 @@ class Tracker:
         if shift is None and len(known := steps[[not track.fixed for track in watched]]):
             shift = np.ma.median(np.ma.masked_invalid(known), axis=0).filled(expected)
         if shift is not None:
-            self._pace = shift / (self._time - last)
+            self._speed.add(last, self._time, shift)
         shift = expected if shift is None else shift
-        self._path.append((self._time, travel + shift))
-        while len(self._path) > 2 and self._time - self._path[1][0] >= _SMOOTHING:
-            self._path.popleft()
         for track, box in zip(tracks, _boxes(tracks) + np.tile(shift, 2), strict=True):
             track.box = track.box if track.fixed else box
         belt = complex(*shift)
@@ -228,20 +221,19 @@ class Tracker:
                 taken.add(j)
         return pairs, inside > 0.6
 
-    def _settle(self, rgb: np.ndarray) -> list[Piece]:
+    def _settle(self, rgb: np.ndarray, stride: np.ndarray) -> list[Piece]:
         """Name the pieces that can be measured, and report those that are certain enough."""
-        velocity = np.array(self.velocity)
-        flow = _INWARD @ velocity / (math.hypot(*velocity) + 1e-9)  # 1 where the belt comes in
-        stride = np.tile(velocity * (self._time - self._path[max(-2, -len(self._path))][0]), 2)
+        flow = _flow(self.velocity)
+        ahead = np.tile(1.5 * stride, 2)  # `stride` is the belt's travel from look to look.
         watched, hurried = [], set()
         for track in self._tracks:
-            if track.seen != self._time or not self._is_measurable(track, flow):
+            if track.seen != self._time or not self._is_measurable(track):
                 continue
             track.evidence += 1
             track.since = self._time if track.since is None else track.since
             if not (track.piece or track.fixed):
                 watched.append(track)
-                beyond = (track.box + 1.5 * stride - self._view) * (-1, -1, 1, 1) > 0
+                beyond = (track.box + ahead - self._view) * (-1, -1, 1, 1) > 0
                 enough = min(max(track.looks // 2, 1 + any(track.cut)), _EVIDENCE)
                 steady = track.evidence >= enough and track.travel > 0.2
                 if (beyond & (flow < -0.2)).any() and steady and track.needed == _EVIDENCE:
@@ -251,11 +243,12 @@ class Tracker:
         return [self._report(track) for track in ready if track in hurried or self._is_due(track)]
 
     @staticmethod
-    def _is_measurable(track: _Track, flow: np.ndarray) -> bool:
+    def _is_measurable(track: _Track) -> bool:
         """Whether it is wholly in view, or no better look at it will come."""
         if not any(track.cut):
             return True
-        entering, leaving = max(flow[track.cut]) > 0.2, min(flow[track.cut]) < -0.2
+        flow = _flow((track.carried.real, track.carried.imag))[track.cut]  # even if it has stopped
+        entering, leaving = flow.max() > 0.2, flow.min() < -0.2
         # It lies along the edge, or is longer than the view, or a dropped frame took it past.
         return track.travel > 0.5 and (entering == leaving or (leaving and track.evidence > 0))
 
@@ -297,7 +290,7 @@ class Tracker:
         track.piece = Piece(
             self.count,
             track.seen,
-            self._looked,
+            self._looked_frame,
             fragment,
             self.velocity,
             not any(track.cut),
@@ -305,6 +298,11 @@ class Tracker:
             velocity_mm,
         )
         return track.piece
+
+
+def _flow(heading: tuple[float, float]) -> np.ndarray:
+    """For each side of the view, from 1 where the belt comes straight in to -1 where it leaves."""
+    return _INWARD @ heading / (math.hypot(*heading) + 1e-9)
 
 
 def _boxes(tracks: list[_Track]) -> np.ndarray:

@@ -114,6 +114,17 @@ class Video:
             thread.join()  # The interpreter must not exit while FFmpeg is decoding.
 
 
+def _public(url: str) -> str:
+    """A URL without its password and query, which stay out of every output."""
+    return re.sub(r"[?#].*", "", re.sub(r"(?<=://).*@", "", url))
+
+
+def _open_with_ffmpeg(source: str) -> cv2.VideoCapture:
+    limits = (cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, cv2.CAP_PROP_READ_TIMEOUT_MSEC)
+    options = [value for limit in limits for value in (limit, _TIMEOUT_MS)]
+    return cv2.VideoCapture(source, cv2.CAP_FFMPEG, options if _URL.match(source) else [])
+
+
 def _read(capture: cv2.VideoCapture) -> np.ndarray | None:
     found, pixels = capture.read()
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels) if found else None
@@ -127,22 +138,24 @@ def _rate(capture: cv2.VideoCapture) -> float:
 class VideoFile(Video):
     """Every frame of a file. If it is cut short or damaged, `ImageError` follows what is left."""
 
-    def __init__(self, path: Path) -> None:
-        self.name, self._path = str(path), path
+    def __init__(self, path: Path | str) -> None:
+        remote = bool(_URL.match(str(path)))
+        # As an absolute path, a name such as "concat:a.mp4" is no FFmpeg protocol.
+        self._source = str(path) if remote else str(Path(path).resolve())
+        self.name = _public(str(path)) if remote else str(path)
         capture = self._open()
         self.fps = _rate(capture)
         self.frames = max(0, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))
         pixels = capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
         capture.release()
         if pixels > MAX_PIXELS:
-            raise ImageError(path, f"has frames of over {MAX_PIXELS // 10**6} megapixels")
+            raise ImageError(self.name, f"has frames of over {MAX_PIXELS // 10**6} megapixels")
 
     def _open(self) -> cv2.VideoCapture:
-        # As an absolute path, a name such as "concat:a.mp4" is no FFmpeg protocol.
-        capture = cv2.VideoCapture(str(self._path.resolve()), cv2.CAP_FFMPEG)
+        capture = _open_with_ffmpeg(self._source)
         if not capture.isOpened():
             reason = "not a readable video; an MP4 whose recording was cut off has no index"
-            raise ImageError(self._path, reason)
+            raise ImageError(self.name, reason)
         return capture
 
     def _decode(self, stop: threading.Event) -> Iterator[Frame]:
@@ -163,7 +176,7 @@ class VideoFile(Video):
         short = max(count, seconds * self.fps + 1) < 0.99 * self.frames - 2
         if (damaged or short or not count) and not stop.is_set():
             reason = f"cut short or damaged; {count} of {self.frames} frames were read"
-            raise ImageError(self._path, reason)
+            raise ImageError(self.name, reason)
 
 
 class LiveVideo(Video):
@@ -173,9 +186,7 @@ class LiveVideo(Video):
 
     def __init__(self, source: str) -> None:
         self._source = source
-        # Passwords and tokens stay out of every output.
-        public = re.sub(r"[?#].*", "", re.sub(r"(?<=://).*@", "", source))
-        self.name = f"camera {source}" if source.isdecimal() else public
+        self.name = f"camera {source}" if source.isdecimal() else _public(source)
         self._capture = self._open()
         if not self._capture.isOpened():
             raise ImageError(self.name, "cannot be opened; check the address and the connection")
@@ -184,18 +195,16 @@ class LiveVideo(Video):
     def _open(self) -> cv2.VideoCapture:
         if self._source.isdecimal():
             return cv2.VideoCapture(int(self._source))
-        limits = (cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, cv2.CAP_PROP_READ_TIMEOUT_MSEC)
-        options = [value for limit in limits for value in (limit, _TIMEOUT_MS)]
-        return cv2.VideoCapture(self._source, cv2.CAP_FFMPEG, options)
+        return _open_with_ffmpeg(self._source)
 
     def _decode(self, stop: threading.Event) -> Iterator[Frame]:
         count, pause, lost = 0, 0.1, False
-        clock = time.time() - time.monotonic()  # so that setting the clock moves no piece
+        clock = time.time() - time.perf_counter()  # so that setting the clock moves no piece
         try:
             while not stop.is_set():
                 if (rgb := _read(self._capture)) is not None:
                     self.reconnections += lost
-                    yield Frame(rgb, count, clock + time.monotonic())
+                    yield Frame(rgb, count, clock + time.perf_counter())
                     count, pause, lost = count + 1, 0.1, False
                     continue
                 if not lost:
@@ -206,3 +215,10 @@ class LiveVideo(Video):
                 pause, lost = min(2 * pause, _LONGEST_PAUSE), True
         finally:
             self._capture.release()
+
+
+def open_remote(source: str) -> Video:
+    """A camera or a stream; or a recording behind a URL, which must be read once and whole."""
+    if is_video(Path(_public(source))) and (recording := VideoFile(source)).frames:
+        return recording
+    return LiveVideo(source)

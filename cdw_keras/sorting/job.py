@@ -20,7 +20,7 @@ from cdw_keras.runtime.line import Line
 from cdw_keras.runtime.pipeline import Model
 from cdw_keras.runtime.region import UNKNOWN, Fragment
 from cdw_keras.runtime.tracking import Piece, Tracker
-from cdw_keras.runtime.video import Frame, LiveVideo, Video, VideoFile, is_live, is_video
+from cdw_keras.runtime.video import Frame, Video, VideoFile, is_live, is_video, open_remote
 from cdw_keras.sorting.corrections import MOST_IMAGES, save_for_correction
 from cdw_keras.sorting.results import Results, file_stem
 
@@ -39,7 +39,7 @@ def find_sources(inputs: Sequence[str]) -> tuple[list[Path], list[Path | Video]]
     videos = [
         f for f in files if is_video(f) and (str(f) in inputs or f.with_suffix("") not in stills)
     ]
-    return photos, [*videos, *map(LiveVideo, live)]
+    return photos, [*videos, *map(open_remote, live)]
 
 
 @dataclass

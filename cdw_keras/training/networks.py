@@ -80,11 +80,16 @@ def _checked(model: keras.Model, name: str, shape: tuple, outputs: int) -> keras
     return model
 
 
-def copy_start(source: str, run: Run) -> None:
-    """Store an earlier model's networks in a new run, fitted to the run's labels and sizes."""
-    export = find_export(source)
+def copy_start(recipe: Recipe, run: Run) -> None:
+    """Store the networks of `start_from` in a new run, fitted to the run's labels and sizes."""
+    source, export = recipe.start_from, find_export(recipe.start_from)
     earlier = Spec.read(export)
-    for name in earlier.input_shapes.keys() & run.spec.input_shapes.keys():
+    names = earlier.input_shapes.keys() & run.spec.input_shapes.keys()
+    if recipe.classifier.network not in ("auto", earlier.provenance.get("classifier", "own")):
+        names.discard("classifier")
+    if not names:
+        raise UserError(f"This run would use no network of {source}. Leave classifier.network out.")
+    for name in names:
         home = export.parent if Run.exists(export.parent) else export
         file = Path(home, f"{name}.keras")
         if not file.exists():
@@ -92,6 +97,13 @@ def copy_start(source: str, run: Run) -> None:
         model = load_network(file)
         if name == "classifier":
             model = _relabelled(model, earlier.labels, run.spec)
+        elif recipe.segmenter.filters != "auto" or (
+            recipe.segmenter.network == "paper" and model.name != "unet"
+        ):
+            raise UserError(
+                f"The segmenter continues from {source} as it is. Leave segmenter.network and "
+                "segmenter.filters out."
+            )
         with atomic(run.start_file(name)) as partial:
             model.save(partial)
 

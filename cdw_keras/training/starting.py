@@ -14,10 +14,10 @@ from typing import Any
 from cdw_keras import __version__
 from cdw_keras.data.audit import clean
 from cdw_keras.data.checking import check_dataset
-from cdw_keras.data.dataset import Dataset
+from cdw_keras.data.dataset import SPLITS, Dataset
 from cdw_keras.data.readers import Data, read_dataset, sources_of
 from cdw_keras.data.remote import locate
-from cdw_keras.data.splits import apply_saved, require_all_splits
+from cdw_keras.data.splits import apply_saved, read_splits, require_all_splits
 from cdw_keras.data.synthetic import write_scenes
 from cdw_keras.errors import UserError
 from cdw_keras.files import from_cell, read_text, write_text
@@ -84,7 +84,9 @@ class Request:
             dataset = read_dataset(
                 write_scenes(scratch / "data") if self.data is None else self.data
             )
-            checked = check_dataset(dataset, seed=recipe.seed, **asdict(recipe.split))
+            checked = check_dataset(
+                dataset, seed=recipe.seed, earlier=_earlier_splits(recipe), **asdict(recipe.split)
+            )
             dataset = checked.dataset
             require_all_splits(dataset)
             recipe = sizing.resolve(recipe, dataset)
@@ -99,7 +101,7 @@ class Request:
             from cdw_keras.training.networks import copy_start, initial_network
 
             if recipe.start_from:
-                copy_start(recipe.start_from, run)
+                copy_start(recipe, run)
             for stage in {"classifier", *self.own} & spec.input_shapes.keys():
                 initial_network(stage, recipe, run, self.own)  # What fails should fail now.
             checked.write(scratch)
@@ -143,6 +145,13 @@ class Request:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         _choose_allocator(stored)
         return dataset, stored
+
+
+def _earlier_splits(recipe: Recipe) -> dict[str, str]:
+    """By SHA-256, the split of each image of the run that is fine-tuned; the earliest wins."""
+    home = find_export(recipe.start_from).parent if recipe.start_from else None
+    rows = read_splits(home) if home and Run.exists(home) else []
+    return {r["sha256"]: split for split in SPLITS[::-1] for r in rows if r["split"] == split}
 
 
 def _choose_allocator(recipe: Recipe) -> None:

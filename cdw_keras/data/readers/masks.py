@@ -34,7 +34,7 @@ class _Value:
 
 
 def read(source: Source) -> bool:
-    pairs = _pair(source) if source.path.is_dir() else {}
+    pairs = pair_masks(source) if source.path.is_dir() else {}
     if not pairs:
         return False
     pieces = {}
@@ -65,7 +65,7 @@ def read(source: Source) -> bool:
     return True
 
 
-def _pair(source: Source) -> dict[Path, Path]:
+def pair_masks(source: Source) -> dict[Path, Path]:
     """Each image's mask: the same folders and name, but for words such as "images" and "mask"."""
     images: dict[tuple[str, ...], Path] = {}
     masks: dict[tuple[str, ...], Path] = {}
