@@ -33,7 +33,9 @@ class Calibration:
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Calibration":
-        arrays = {k: np.array(v, np.float32) for k, v in content.items() if isinstance(v, list)}
+        arrays: dict[str, Any] = {
+            k: np.array(v, np.float32) for k, v in content.items() if isinstance(v, list)
+        }
         return Calibration(**content | arrays)
 
     def to_dict(self) -> dict[str, Any]:

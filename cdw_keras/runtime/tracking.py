@@ -174,7 +174,7 @@ class Tracker:
         last, pace = self._looked, self._speed.latest
         expected = np.zeros(2) if pace is None else pace * (self._time - last)
         voters = [t.region for t in tracks if t.seen == last and not (any(t.cut) or t.fixed)]
-        shift = belt_shift(_layout(voters), layout.only(~cuts.any(axis=1)), expected)
+        shift = belt_shift(_layout(voters), layout.only(cuts.sum(axis=1) == 0), expected)
         pairs, inside = self._match(layout.boxes, cuts, expected if shift is None else shift)
 
         watched = [tracks[i] for i in pairs if tracks[i].seen == last]
