@@ -69,9 +69,9 @@ def test_groups_sizes_and_mass():
 def test_unfamiliar_pieces_give_no_composition():
     net = model((50, 0, 0, 0.9), (50, 1, 1, 0.9))
     composition = Composition(net)
-    for novelty in (2, 3, 1.5, 0):
+    for novelty in (2, 3, 1.5, 1.2, 0):
         composition.add(piece(net, "bricks", novelty=novelty))
-    assert composition.counts == {"bricks": 1, "concrete": 0, "unknown": 3}
+    assert composition.counts == {"bricks": 1, "concrete": 0, "unknown": 4}
     assert composition.strange and {row["estimate"] for row in composition.rows()} == {None}
 
 

@@ -12,7 +12,7 @@ from cdw_keras.cli import COMMANDS
 from cdw_keras.data.synthetic import render_scene
 from cdw_keras.runtime.spec import BUNDLED
 
-SCENE = render_scene(424242, (256, 256))[0]
+SCENE = render_scene(424242, (640, 640))[0]
 HEAVY = ("tensorflow", "keras", "pandas", "matplotlib", "scipy", "pycocotools", "pydantic")
 
 
@@ -20,15 +20,15 @@ def imported(done):
     return {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
 
 
-def test_outputs_agree_with_the_python_api(trained, tmp_path):
+def test_outputs_agree_with_the_python_api(tmp_path):
     save(tmp_path / "=1+1/<b>.png", SCENE)
     save(tmp_path / "other/<b>.png", np.full_like(SCENE, 30))
     save(tmp_path / "other/broken.jpg", "x")
-    done = command("predict", "--model", trained, "=1+1", "other", "--out", "out", cwd=tmp_path)
+    done = command("predict", "--model", "belt", "=1+1", "other", "--out", "out", cwd=tmp_path)
     assert done.returncode == 1
     assert "broken.jpg" in done.stderr and len(done.stderr.splitlines()) == 1
 
-    fragments = cdw_keras.load(trained).predict(SCENE)
+    fragments = cdw_keras.load("belt").predict(SCENE)
     table, coco = rows(tmp_path / "out/fragments.csv"), COCO(tmp_path / "out/fragments.json")
     assert len(fragments) >= 5 and len(coco.imgs) == 2
     for fragment, row, annotation in zip(fragments, table, coco.anns.values(), strict=True):

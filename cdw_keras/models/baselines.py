@@ -27,7 +27,7 @@ def build_vgg16(input_shape: Shape = (224, 224, 3), num_classes: int = 5) -> ker
     """Build Keras's VGG16. Its dense layers need a stated input size, of 32 px or more."""
     vgg = _application(keras.applications.VGG16, input_shape, include_top=True)
     logits = classification_head(vgg.get_layer("fc2").output, num_classes)
-    return keras.Model(vgg.input, logits, name="vgg16")
+    return keras.Model(vgg.inputs[0], logits, name="vgg16")
 
 
 def build_mobilenet_v1(input_shape: Shape = (224, 224, 3), num_classes: int = 5) -> keras.Model:
@@ -36,7 +36,9 @@ def build_mobilenet_v1(input_shape: Shape = (224, 224, 3), num_classes: int = 5)
     for layer in body.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.9  # As in `conv_bn`.
-    return keras.Model(body.input, classification_head(body.output, num_classes), name="mobilenet")
+    return keras.Model(
+        body.inputs[0], classification_head(body.output, num_classes), name="mobilenet"
+    )
 
 
 def _application(build: Callable[..., keras.Model], shape: Shape, **options: Any) -> keras.Model:

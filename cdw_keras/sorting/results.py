@@ -32,7 +32,7 @@ RETRAIN = (
 _OUTPUTS = ("fragments.csv", "fragments.json", "pieces.jsonl", "overlays", *report.OUTPUTS)
 _PREVIEWS = 24
 _REFRESH = 10  # seconds between two reports while the work goes on
-_BACKLOG = 4
+_BACKLOG = 1  # Each waiting job holds a whole image.
 
 
 class Results(contextlib.ExitStack):
