@@ -104,7 +104,9 @@ def test_the_first_piece_on_an_empty_belt_has_the_right_velocity(lost):
 
 def test_the_label_combines_frames():
     tracker = Tracker(model(), max_gap=0)
-    labels = ["blue"] * 3 + ["red"] * 30  # Its first classification is in the third frame.
+    labels = ["blue"] * 3 + [
+        "red"
+    ] * 30  # It is classified in the first frame, and from the fourth.
     frames = [frame([(10, 50, 12, 12, label)], (4 * i, 0)) for i, label in enumerate(labels)]
     (piece,) = follow(frames, tracker)
     assert (piece.label, round(piece.fragment.confidence, 1)) == ("red", 0.8)
@@ -147,6 +149,13 @@ def test_the_region_of_interest_keeps_other_lanes_out():
     ]
     with pytest.raises(UserError, match="misses the image"):
         Tracker(model(), Line(roi=[(0.1, 0.1), (0.9, 0.9)])).update(frame([]), 0)
+
+
+def test_the_end_of_the_frames_loses_no_piece_that_was_wholly_in_view():
+    pieces = [(60, 30, 14, 10, "red"), (-8, 90, 10, 16, "blue"), (-30, 50, 20, 20, "red")]
+    assert [piece.label for piece in follow([frame(pieces)])] == ["red"]
+    found = follow(frame(pieces, (6 * i, 0)) for i in range(3))
+    assert sorted(piece.label for piece in found) == ["blue", "red"]
 
 
 def test_time_must_advance():

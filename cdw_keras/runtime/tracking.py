@@ -123,9 +123,9 @@ class Tracker:
 
     def finish(self) -> list[Piece]:
         """At the end of the frames: the pieces in view that were not settled yet."""
-        tracks = [t for t in self._tracks if t.votes and t.seen == self._looked and t.evidence > 1]
-        pending = [t for t in tracks if not t.piece and not t.fixed and t.needed == _EVIDENCE]
-        return [self._report(track) for track in pending]
+        tracks = (t for t in self._tracks if t.seen == self._looked and t.votes and not t.piece)
+        steady = (t for t in tracks if t.evidence > 0 and t.needed == _EVIDENCE and not t.fixed)
+        return [self._report(track) for track in steady]
 
     def in_view(self) -> list[tuple[int, Fragment]]:
         """The settled pieces with their ids, moved to where they are in the latest frame."""
@@ -238,8 +238,9 @@ class Tracker:
                 steady = track.evidence >= enough and track.travel > 0.2
                 if (beyond & (flow < -0.2)).any() and steady and track.needed == _EVIDENCE:
                     hurried.add(track)  # It will not be wholly in view at the next look.
-        ready = [t for t in watched if t in hurried or t.evidence > t.needed - _VOTES[0]]
-        self._vote(rgb, [track for track in ready if len(track.votes) < _VOTES[1]])
+        ready = [t for t in watched if t in hurried or t.evidence >= t.needed]
+        fresh = [t for t in watched if not t.votes and t not in ready]  # in case the frames end
+        self._vote(rgb, fresh + [track for track in ready if len(track.votes) < _VOTES[1]])
         return [self._report(track) for track in ready if track in hurried or self._is_due(track)]
 
     @staticmethod
@@ -265,7 +266,7 @@ class Tracker:
         fragment = self._fragment(track)
         sure = fragment.confidence >= _SURE and fragment.label == fragment.best_label
         named = len(track.votes) >= _VOTES[0 if sure else 1]
-        return track.evidence >= track.needed and named and (track.travel > 0.2 or waited)
+        return named and (track.travel > 0.2 or waited)
 
     def _fragment(self, track: _Track) -> Fragment:
         probabilities, novelty = (
