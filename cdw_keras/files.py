@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import re
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,14 @@ def read_text(path: Path) -> str:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
+
+
+def parse_toml(text: str, origin: Path) -> dict[str, Any]:
+    """Parse a user's TOML, whatever its line endings."""
+    try:
+        return tomllib.loads("\n".join(text.splitlines()))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{origin} is not valid TOML ({error}). Mend that line.") from error
 
 
 def read_json(path: Path, remedy: str) -> Any:

@@ -126,14 +126,16 @@ def read_splits(folder: Path) -> list[dict[str, str]]:
     return [{column: from_cell(row[column]) for column in COLUMNS} for row in reader]
 
 
+def earliest_rows(rows: Sequence[dict[str, str]]) -> dict[str, dict[str, str]]:
+    """Rows by SHA-256. Of identical files the earliest split counts: the model has seen it."""
+    return {row["sha256"]: row for name in SPLITS[::-1] for row in rows if row["split"] == name}
+
+
 def saved_rows(dataset: Dataset, folder: Path) -> dict[str, dict[str, str]]:
     """The row of `splits.csv` for each image that it knows, even under another name."""
     rows = read_splits(folder)
     by_name = {(row["path"], row["sha256"]): row for row in rows}
-    # Of identical files in several splits, the earliest split counts: the model has seen it.
-    by_content = {
-        row["sha256"]: row for name in SPLITS[::-1] for row in rows if row["split"] == name
-    }
+    by_content = earliest_rows(rows)
     found = {
         s.name: by_name.get((s.name, s.sha256)) or by_content.get(s.sha256) for s in dataset.samples
     }

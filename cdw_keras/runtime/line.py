@@ -2,7 +2,6 @@
 
 import math
 import os
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -13,7 +12,7 @@ import cv2
 import numpy as np
 
 from cdw_keras.errors import UserError
-from cdw_keras.files import read_text
+from cdw_keras.files import parse_toml, read_text
 from cdw_keras.names import fold
 from cdw_keras.runtime.region import Region
 
@@ -72,11 +71,7 @@ class Line:
                 raise UserError(
                     f"--line {file} is neither a file nor one of: {', '.join(bundled)}."
                 )
-            try:
-                content = tomllib.loads("\n".join(read_text(path).splitlines()))
-            except tomllib.TOMLDecodeError as error:
-                raise UserError(f"{path} is not valid TOML ({error}). Mend that line.") from error
-            for key, value in content.items():
+            for key, value in parse_toml(read_text(path), path).items():
                 if key.lower() not in known:
                     raise UserError(f"{path}: {key} is not one of the settings {', '.join(known)}.")
                 settings[key.lower()] = value

@@ -14,7 +14,7 @@ from pydantic.dataclasses import dataclass
 
 from cdw_keras.data.augment import Augment, Sampling, Share
 from cdw_keras.errors import UserError
-from cdw_keras.files import read_text
+from cdw_keras.files import parse_toml, read_text
 from cdw_keras.runtime.geometry import Hide
 
 BUILT_IN = Path(__file__).parent / "recipes"
@@ -124,10 +124,7 @@ class Recipe:
     @staticmethod
     def parse(text: str, origin: Path) -> "Recipe":
         """Read the TOML of the settings that differ from the default, or from `based_on`."""
-        try:
-            content = tomllib.loads("\n".join(text.splitlines()))
-        except tomllib.TOMLDecodeError as error:
-            raise UserError(f"{origin} is not valid TOML ({error}). Mend that line.") from error
+        content = parse_toml(text, origin)
         base, names = content.pop("based_on", None), _built_in()
         if base is not None and base not in list(names):
             raise UserError(

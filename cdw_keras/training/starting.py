@@ -14,10 +14,10 @@ from typing import Any
 from cdw_keras import __version__
 from cdw_keras.data.audit import clean
 from cdw_keras.data.checking import check_dataset
-from cdw_keras.data.dataset import SPLITS, Dataset
+from cdw_keras.data.dataset import Dataset
 from cdw_keras.data.readers import Data, read_dataset, sources_of
 from cdw_keras.data.remote import locate
-from cdw_keras.data.splits import apply_saved, read_splits, require_all_splits
+from cdw_keras.data.splits import apply_saved, earliest_rows, read_splits, require_all_splits
 from cdw_keras.data.synthetic import write_scenes
 from cdw_keras.errors import UserError
 from cdw_keras.files import from_cell, read_text, write_text
@@ -151,7 +151,7 @@ def _earlier_splits(recipe: Recipe) -> dict[str, str]:
     """By SHA-256, the split of each image of the run that is fine-tuned; the earliest wins."""
     home = find_export(recipe.start_from).parent if recipe.start_from else None
     rows = read_splits(home) if home and Run.exists(home) else []
-    return {r["sha256"]: split for split in SPLITS[::-1] for r in rows if r["split"] == split}
+    return {sha256: row["split"] for sha256, row in earliest_rows(rows).items()}
 
 
 def _choose_allocator(recipe: Recipe) -> None:
