@@ -18,7 +18,7 @@ from scrolling import FPS, Motion, Strip, write_video
 from versus_yolo import report, take_turns, yolo_peers
 
 import cdw_keras
-from cdw_keras.deploy.timing import time_frame
+from cdw_keras.evaluation.timing import time_frame
 from cdw_keras.runtime.geometry import resize
 from cdw_keras.runtime.images import find_images, read_image
 from cdw_keras.runtime.pipeline import Model

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cdw_keras.data.checking import check_dataset
+from cdw_keras.checking import check_dataset
 from cdw_keras.data.readers import read_dataset
 from cdw_keras.data.splits import assign_splits
 

@@ -1,4 +1,4 @@
-"""Time the bundled model beside YOLO nano and the paper's U-Net, taking turns in one run.
+"""Time a model beside YOLO nano and the paper's U-Net, taking turns in one run.
 
     python benchmarks/versus_yolo.py --images BELT/valid --yolo-python YOLO_ENV/bin/python
 
@@ -20,12 +20,11 @@ from pathlib import Path
 import numpy as np
 
 import cdw_keras
-from cdw_keras.deploy.timing import time_frame
+from cdw_keras.evaluation.timing import time_frame
 from cdw_keras.runtime.geometry import resize
 from cdw_keras.runtime.images import find_images, read_image
 from cdw_keras.runtime.lite import LiteNetwork
 
-TARGET = 3.0
 Contender = Callable[[], list[float]]  # runs every frame once and returns the seconds of each
 
 
@@ -47,11 +46,17 @@ def paper_unet(frames: np.ndarray, threads: int) -> Contender:
 
 @contextlib.contextmanager
 def yolo_peers(
-    python: str, scratch: Path, frames: np.ndarray, threads: int, *video: Path
+    python: str, scratch: Path, frames: np.ndarray, threads: int, *video: Path, task: str = "seg"
 ) -> Iterator[dict[str, Contender]]:
     """Start `yolo_peer.py`, which exports its networks for the size of `frames`."""
     np.save(scratch / "frames.npy", frames)
-    command = [python, Path(__file__).resolve().with_name("yolo_peer.py"), str(threads), *video]
+    command = [
+        python,
+        Path(__file__).resolve().with_name("yolo_peer.py"),
+        str(threads),
+        task,
+        *video,
+    ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=scratch, text=True, **pipes) as peer:
 
@@ -72,19 +77,21 @@ def take_turns(contenders: dict[str, Contender], count: int) -> dict[str, np.nda
     return {name: np.array(values[1:]) for name, values in rounds.items()}
 
 
-def report(medians: dict[str, np.ndarray], ours: str, peers: Iterable[str]) -> None:
+def report(
+    medians: dict[str, np.ndarray], ours: str, peers: Iterable[str], target: float = 3
+) -> None:
     for name, values in medians.items():
         ratios = values / medians[ours]
         spread = f"{ratios.min():.1f} to {ratios.max():.1f}"
-        print(f"{name:<52}{np.median(values):7.1f} ms {np.median(ratios):5.1f}× ours ({spread})")
+        print(f"{name:<52}{np.median(values):7.2f} ms {np.median(ratios):5.1f}× ours ({spread})")
     ratio = min(np.median(medians[name] / medians[ours]) for name in peers)
-    verdict = "met" if ratio >= TARGET else "MISSED"
-    print(f"Against the fastest: {ratio:.2f}×. Target {TARGET}×: {verdict}")
+    verdict = "met" if ratio >= target else "MISSED"
+    print(f"Against the fastest: {ratio:.2f}×. Target {target}×: {verdict}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--images", type=Path, required=True, help="640×640 frames")
+    parser.add_argument("--images", type=Path, required=True, help="of one size; 640×640 for belt")
     parser.add_argument("--yolo-python", required=True)
     parser.add_argument("--model", default="belt")
     parser.add_argument("--threads", type=int, default=2)
@@ -95,17 +102,19 @@ def main() -> None:
     model = cdw_keras.load(args.model, args.threads)
     ours = f"cdw_keras {model.weights}"
     contenders: dict[str, Contender] = {
-        ours: lambda: [time_frame(model, frame)[0] for frame in frames],
-        "the paper's U-Net alone, int8": paper_unet(frames, args.threads),
+        ours: lambda: [time_frame(model, frame)[0] for frame in frames]
     }
+    task, target = ("seg", 3) if model.spec.segmenter else ("cls", 2)
+    if model.spec.segmenter:
+        contenders["the paper's U-Net alone, int8"] = paper_unet(frames, args.threads)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        yolo_peers(args.yolo_python, Path(scratch), frames, args.threads) as peers,
+        yolo_peers(args.yolo_python, Path(scratch), frames, args.threads, task=task) as peers,
     ):
         medians = take_turns(contenders | peers, args.rounds)
     found = np.mean([len(model.predict(frame)) for frame in frames])
     print(f"{len(frames)} frames with {found:.1f} fragments each, {args.rounds} rounds")
-    report(medians, ours, peers)
+    report(medians, ours, peers, target)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import numpy as np
 Runner = Callable[[np.ndarray], object]
 
 
-def build_runners(frames: np.ndarray, threads: int) -> dict[str, Runner]:
+def build_runners(frames: np.ndarray, threads: int, task: str) -> dict[str, Runner]:
     # No downloads, no installs and no usage reports.
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", CI="true", NNCF_CI="1")
     import nncf
@@ -27,7 +27,7 @@ def build_runners(frames: np.ndarray, threads: int) -> dict[str, Runner]:
     from ultralytics import YOLO
 
     runners: dict[str, Runner] = {}
-    for name in ("yolo11n-seg", "yolo26n-seg"):
+    for name in (f"yolo11n-{task}", f"yolo26n-{task}"):
         YOLO(f"{name}.yaml").save(f"{name}.pt")
         file = YOLO(f"{name}.pt").export(format="onnx", imgsz=frames.shape[1:3])
         options = onnxruntime.SessionOptions()
@@ -42,11 +42,20 @@ def build_runners(frames: np.ndarray, threads: int) -> dict[str, Runner]:
         settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
         compiled = core.compile_model(quantised, "CPU", settings)
         runners[f"{name}, OpenVINO int8"] = lambda x, c=compiled: c(x, share_outputs=True)
+        compiled = core.compile_model(file, "CPU", settings)
+        runners[f"{name}, OpenVINO"] = lambda x, c=compiled: c(x, share_outputs=True)
     return runners
 
 
 def as_input(frame: np.ndarray) -> np.ndarray:
     return np.multiply(frame.transpose(2, 0, 1)[None], 1 / 255, dtype=np.float32, order="C")
+
+
+def centre_square(photo: np.ndarray) -> np.ndarray:
+    """What Ultralytics's classifiers see, by a cheaper resize than its own."""
+    side = min(photo.shape[:2])
+    top, left = ((length - side) // 2 for length in photo.shape[:2])
+    return cv2.resize(photo[top : top + side, left : left + side], (224, 224))
 
 
 def time_video(runner: Runner, file: str, size: tuple[int, int]) -> list[float]:
@@ -74,15 +83,17 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "w", 1)
     os.dup2(2, 1)  # The libraries' chatter must stay out of the replies.
     frames = np.load("frames.npy")
-    runners = build_runners(frames, int(sys.argv[1]))
+    threads, task, *video = sys.argv[1:]
+    prepare = centre_square if task == "cls" else lambda frame: frame
+    runners = build_runners(np.stack([prepare(frame) for frame in frames]), int(threads), task)
     print(json.dumps(list(runners)), file=replies)
     for line in sys.stdin:
         seconds = []
-        if video := sys.argv[2:]:
+        if video:
             seconds = time_video(runners[line.strip()], video[0], frames.shape[2:0:-1])
         for frame in [] if video else frames:
             started = time.perf_counter()
-            runners[line.strip()](as_input(frame))
+            runners[line.strip()](as_input(prepare(frame)))
             seconds.append(time.perf_counter() - started)
         print(json.dumps(seconds), file=replies)
 

@@ -23,7 +23,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--delegate", metavar="LIBRARY", help=cli.DELEGATE_HELP)
     args = parser.parse_args(argv)
 
-    from cdw_keras.deploy.timing import time_formats
+    from cdw_keras.evaluation.timing import time_formats
 
     timings = time_formats(args.model, args.images, args.threads, args.frames, args.delegate)
     kind = "your" if args.images else "synthetic"

@@ -24,7 +24,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")
     args = parser.parse_args(argv)
 
-    from cdw_keras.data.checking import OUTPUTS, check_dataset
+    from cdw_keras.checking import OUTPUTS, check_dataset
     from cdw_keras.data.readers import read_dataset
     from cdw_keras.training.recipe import Recipe, parse_settings
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from cdw_keras.data.audit import clean
 from cdw_keras.data.dataset import Dataset
 from cdw_keras.data.readers import Data, read_dataset, sources_of
 from cdw_keras.data.splits import apply_saved, read_splits
 from cdw_keras.errors import UserError
-from cdw_keras.files import read_versioned, write_json
+from cdw_keras.files import parse_toml, read_text, read_versioned, write_json
 from cdw_keras.runtime.spec import Spec
 
-FORMAT_VERSION = 2  # 2 added settings, each with a default
+FORMAT_VERSION = 3  # 2 and 3 added settings, each with a default
 RUN_FILE = "run.json"
 
 
@@ -49,12 +50,29 @@ class Run:
     def finished(self) -> bool:
         return (self.folder / "metrics.json").exists()
 
+    def settings(self, stage: str) -> dict[str, Any]:
+        """A stage's table in the run's recipe."""
+        file = self.folder / "recipe.toml"
+        return parse_toml(read_text(file), file)[stage]
+
     def keras_file(self, stage: str) -> Path:
         return self.folder / f"{stage}.keras"
 
     def start_file(self, stage: str) -> Path:
         """The network that a fine-tuned stage begins with."""
         return self.folder / f"{stage}.start.keras"
+
+    @property
+    def teacher_file(self) -> Path:
+        return self.folder / "teacher.keras"
+
+    @property
+    def lessons_file(self) -> Path:
+        return self.folder / "teacher.labels.npy"
+
+    @property
+    def cross_validation_file(self) -> Path:
+        return self.logs("classifier") / "cross_validation.json"
 
     def checkpoint(self, stage: str) -> Path:
         return self.folder / f"{stage}.checkpoint.npz"

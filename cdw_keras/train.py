@@ -15,6 +15,7 @@ def main(argv: list[str] | None = None) -> int:
     )
     parser.add_argument("--recipe", metavar="NAME_OR_FILE", help="a built-in name or a TOML file")
     parser.add_argument("--from", metavar="MODEL", dest="start", help="fine-tune a run, or belt")
+    parser.add_argument("--teacher", metavar="RUN", help="distil its classifier into a small one")
     parser.add_argument("--out", metavar="RUN", help="a new run folder (default: runs/<data name>)")
     parser.add_argument(
         "--set",
@@ -32,7 +33,7 @@ def main(argv: list[str] | None = None) -> int:
     from cdw_keras.training.recipe import parse_settings
 
     options = {"segmenter.epochs": args.epochs, "classifier.epochs": args.epochs, "seed": args.seed}
-    options["start_from"] = args.start
+    options |= {"start_from": args.start, "classifier.teacher": args.teacher}
     settings = {key: value for key, value in options.items() if value is not None}
     run = train(args.data, args.out, args.recipe, settings | parse_settings(args.set), args.resume)
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import keras
 
 from cdw_keras import models
+from cdw_keras.checking import check_dataset
 from cdw_keras.data.augment import Augment
-from cdw_keras.data.checking import check_dataset
 from cdw_keras.data.pieces import ROOM_TO_TURN, Pieces
 from cdw_keras.data.pipelines import ordered_batches, training_batches
 from cdw_keras.data.readers import read_dataset

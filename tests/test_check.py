@@ -8,7 +8,7 @@ from helpers import assert_refused, command, rows, save, snapshot, texture, writ
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cdw_keras.data.checking import check_dataset
+from cdw_keras.checking import check_dataset
 from cdw_keras.data.dataset import Outline, Sample
 from cdw_keras.data.readers import read_dataset
 from cdw_keras.data.splits import assign_splits, read_splits

@@ -7,15 +7,16 @@ import tensorflow as tf
 from safetensors.numpy import save_file
 
 from cdw_keras import UserError, models
-from cdw_keras.deploy.tensorflow_models import write_saved_model
+from cdw_keras.deploy.saved_model import write_saved_model
 from cdw_keras.deploy.tflite import convert
-from cdw_keras.deploy.untrusted import require_arithmetic_only
+from cdw_keras.evaluation.untrusted import require_arithmetic_only
 from cdw_keras.runtime.lite import LiteNetwork
 
 BUILDERS = {
     "unet": (functools.partial(models.build_unet, filters=(4, 8, 8)), (2, 37, 45, 3)),
     "slim unet": (functools.partial(models.build_unet, slim=True), (2, 19, 23, 3)),
     "mobilenet": (models.build_mobilenet_v4, (2, 3)),
+    "convnext": (functools.partial(models.build_convnext, short=True), (2, 3)),
     "resnet18": (functools.partial(models.build_resnet, depth=18), (2, 3)),
     "improved resnet50": (models.build_resnet50, (2, 3)),
     "resnet50": (functools.partial(models.build_resnet50, improved=False), (2, 3)),
@@ -77,6 +78,13 @@ def waves():
 def test_pretrained_weights_give_the_sources_logits(build, expected, tolerance):
     model = build((96, 96, 3), 1000, weights="imagenet")
     np.testing.assert_allclose(np.asarray(model(waves()))[0, ::200], expected, atol=tolerance)
+
+
+@pytest.mark.network
+def test_convnext_gives_timms_logits():
+    logits = np.asarray(models.build_convnext((96, 96, 3), 21841, "imagenet")(waves()))
+    expected = [-0.7644, 0.6074, 1.0044, 0.3898, -0.9083]  # every 5000th
+    np.testing.assert_allclose(logits[0, ::5000], expected, atol=0.002)
 
 
 @pytest.mark.network

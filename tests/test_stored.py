@@ -13,8 +13,9 @@ from helpers import ROOT, rows, save
 import cdw_keras
 from cdw_keras import UserError
 from cdw_keras.deploy.exporting import export_run
-from cdw_keras.deploy.tensorflow_models import load_network, load_saved_model
 from cdw_keras.evaluation.job import evaluate
+from cdw_keras.evaluation.tensorflow_models import load_saved_model
+from cdw_keras.models.weights import load_network
 from cdw_keras.runs import Run
 from cdw_keras.runtime.spec import BUNDLED
 from cdw_keras.training import load_recipe, train
@@ -26,7 +27,7 @@ def unpacked(version, folder):
     return folder / "run"
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_run_opens_whole(tmp_path, version):
     run = unpacked(version, tmp_path)
     assert json.loads((run / "run.json").read_text())["format_version"] == version
@@ -48,8 +49,8 @@ def test_a_first_format_run_gains_a_calibration_by_export(tmp_path):
 
 def test_a_newer_run_is_refused_by_name(tmp_path):
     run = unpacked(2, tmp_path)
-    save(run / "run.json", json.loads((run / "run.json").read_text()) | {"format_version": 3})
-    with pytest.raises(UserError, match="run.json has format version 3"):
+    save(run / "run.json", json.loads((run / "run.json").read_text()) | {"format_version": 4})
+    with pytest.raises(UserError, match="run.json has format version 4"):
         Run.open(run)
 
 

@@ -13,8 +13,8 @@ from cdw_keras.errors import UserError
 from cdw_keras.names import fold
 from cdw_keras.runtime.geometry import rescale
 from cdw_keras.runtime.images import ImageError, read_image
-from cdw_keras.runtime.lite import default_threads
 from cdw_keras.runtime.region import ious
+from cdw_keras.runtime.threads import default_threads
 
 DOUBLED_IOU = 0.6
 TINY_CLASS = 10

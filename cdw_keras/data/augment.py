@@ -32,6 +32,9 @@ class Augment:
     blur_kernel: Annotated[int, Field(ge=0, le=15)] = 0  # from 3: box or Gaussian, up to this
     crowd: Share = 0.5  # the probability of added neighbours
     other_belts: Share = 0.0  # the probability of a made-up belt, scale and material
+    backdrop: Share = 0.0  # the probability that a classifier's item lies on a made-up ground
+    camera: Share = 0.0  # the probability of each: uneven light, fewer pixels, noise, JPEG
+    mix: Share = 0.0  # the probability of a blend with another example
     jitter: Share = 0.0  # the probability of the five changes below, each by ± its value
     brightness: Share = 0.0
     contrast: Share = 0.0
@@ -74,6 +77,14 @@ class Augment:
                 A.ColorJitter(0, 0, self.saturation, self.hue / 360, p=1),
             ]
         )
+        camera = A.Compose(
+            [
+                A.Illumination("linear", (0.05, 0.2), p=self.camera),
+                A.Downscale((0.4, 0.9), {"downscale": cv2.INTER_AREA, "upscale": 1}, p=self.camera),
+                A.GaussNoise((0.005, 0.04), per_channel=False, p=self.camera),
+                A.ImageCompression(quality_range=(35, 90), p=self.camera),
+            ]
+        )
 
         def change(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             if rng.random() < self.jitter:
@@ -82,12 +93,27 @@ class Augment:
                 more = rng.uniform(-self.sharpness, self.sharpness)
                 image = cv2.addWeighted(image, 1 + more, cv2.blur(image, (3, 3)), -more, 0)
             always.set_random_seed(int(rng.integers(2**31)))
-            return always(image=image)["image"]
+            image = always(image=image)["image"]
+            if self.camera:
+                camera.set_random_seed(int(rng.integers(2**31)))
+                image = camera(image=image)["image"]
+            return image
 
         return change
 
 
 STILL = Augment(0, False, zoom=0, stretch=0, shift=0, gain=0, gamma=0, tint=0, blur=0, crowd=0)
+
+
+def mixed(
+    rng: np.random.Generator,
+    first: tuple[np.ndarray, np.ndarray],
+    second: tuple[np.ndarray, np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Two images blended, and their targets likewise (Zhang et al., 2018). The first prevails."""
+    share = rng.uniform(0, 0.5)
+    image = cv2.addWeighted(first[0], 1 - share, second[0], share, 0)
+    return image, first[1] + np.float32(share) * (second[1] - first[1])
 
 
 def warp(

@@ -58,6 +58,15 @@ def belt_surface(rng: np.random.Generator, size: int) -> np.ndarray:
     return _paint(rng, factors, 0.2 if plain else 0.8, value)
 
 
+def any_ground(rng: np.random.Generator, size: int) -> np.ndarray:
+    """A square of a belt, a table or a floor, of any lightness and most often grey."""
+    if rng.random() < 0.4:
+        return belt_surface(rng, size)
+    factors = _pattern(rng, size // 2, _between(rng, 0.005, 0.15), rng.random() < 0.3)
+    factors += rng.uniform(0, 0.15) * _noise(rng, size // 2, _between(rng, 15, 100))
+    return _paint(rng, factors.clip(0), rng.choice((0.1, 0.1, 0.7)), rng.uniform(60, 240))
+
+
 def other_material(rng: np.random.Generator, rgb: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """A square image repainted, keeping some of the relief of the pieces at `inside`."""
     grey = cv2.cvtColor(rgb[::2, ::2], cv2.COLOR_RGB2GRAY) + np.float32(1)

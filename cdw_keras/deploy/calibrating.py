@@ -8,51 +8,61 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from cdw_keras.data.augment import Augment
+from cdw_keras.data.augment import STILL, Augment
 from cdw_keras.data.dataset import Dataset, Sample
-from cdw_keras.data.pieces import ROOM_TO_TURN, Pieces
+from cdw_keras.data.pieces import Pieces
 from cdw_keras.runtime.calibration import Calibration, joined, softmax
 from cdw_keras.runtime.lite import LiteNetwork
 from cdw_keras.runtime.spec import Spec
 
 _MOST_IMAGES = 1000  # of a split
 _PIXELS = 1500 * 96**2  # in the crops that describe the training data
+_FEW = 450  # such crops, for a large network
 _BATCH = 16
 _SHRINKAGE = 0.03
-# Percentiles of the distance among augmented validation crops, at novelty 0 and at novelty 1.
+# Percentiles of the distance at novelty 0 and 1, among plain or augmented validation crops.
 _WARY, _UNFAMILIAR = 60, 95
 Outputs = tuple[np.ndarray, np.ndarray, np.ndarray]  # logits, features, true classes
 
 
 def calibrate(
-    networks: Sequence[LiteNetwork], spec: Spec, dataset: Dataset, augment: Augment, scratch: Path
+    networks: Sequence[LiteNetwork],
+    spec: Spec,
+    dataset: Dataset,
+    augment: Augment,
+    scratch: Path,
+    large: bool,
 ) -> Calibration:
     """`networks` are formats of one classifier, the default first. All share the result."""
-    count = int(np.clip(_PIXELS // spec.classifier.size**2, 600, 1500))
-    train, val = (_thinned(dataset.split(name)) for name in ("train", "val"))
+    count = _FEW if large else int(np.clip(_PIXELS // spec.classifier.size**2, 600, 1500))
+    train, val = (thinned(dataset.split(name), _MOST_IMAGES) for name in ("train", "val"))
 
-    def varied(samples: list[Sample], count: int) -> Outputs:
-        pieces = Pieces(samples, spec.labels, spec.classifier, ROOM_TO_TURN, scratch)
+    def varied(samples: list[Sample], count: int, half_plain: bool = False) -> Outputs:
+        pieces = Pieces.for_training(samples, spec.labels, spec.classifier, augment, scratch)
         rng, colours = np.random.default_rng(0), augment.colours()
         order = rng.permutation(len(pieces))
         # Every material first, so that a rare one has a centre too.
         order = np.concatenate([np.unique(pieces.classes, return_index=True)[1], order])
-        crops = [pieces.random(rng, augment, index) for index in np.resize(order, count).tolist()]
-        return _run(networks, [(colours(crop, rng), label) for crop, label in crops])
+        indices = np.resize(order, count).tolist()
+        still = indices[count // 2 :] if half_plain else []
+        crops = [pieces.random(rng, augment, index) for index in indices[: count - len(still)]]
+        crops = [(colours(crop, rng), label) for crop, label in crops]
+        return _run(networks, crops + [pieces.random(rng, STILL, index) for index in still])
 
-    _, features, classes = varied(train, count)
+    # Pieces lie any way round, but a whole photo is upright and sharp, as no augmented one is.
+    _, features, classes = varied(train, count, half_plain=spec.segmenter is None)
     calibration = _fit_range(features, classes, len(spec.labels))
-    logits, features, _ = varied(val, count // 3)
-    wary, limit = np.percentile(
-        calibration.novelty(features, logits.argmax(axis=1)), (_WARY, _UNFAMILIAR)
-    )
-    calibration = replace(
-        calibration, offsets=calibration.offsets + wary, span=max(limit - wary, 0.1)
-    )
-
     plain = Pieces(val, spec.labels, spec.classifier, scratch=scratch)
     chosen = np.random.default_rng(0).permutation(len(plain))[:2000].tolist()
     logits, features, classes = _run(networks[:1], [plain.whole(index) for index in chosen])
+    levels = [
+        np.percentile(calibration.novelty(vectors, scores.argmax(axis=1)), (_WARY, _UNFAMILIAR))
+        for scores, vectors in (varied(val, count // 3)[:2], (logits, features))
+    ]
+    wary, limit = np.max(levels, axis=0)
+    calibration = replace(
+        calibration, offsets=calibration.offsets + wary, span=max(limit - wary, 0.1)
+    )
     temperature, predicted = _fit_temperature(logits, classes), logits.argmax(axis=1)
     confidence = softmax(logits / temperature).max(axis=1)
     records = np.column_stack(
@@ -61,10 +71,10 @@ def calibrate(
     return replace(calibration, temperature=temperature, validation=records)
 
 
-def _thinned(samples: list[Sample]) -> list[Sample]:
+def thinned(samples: list[Sample], most: int) -> list[Sample]:
     """Evenly spaced samples, and the first of each material."""
     first = {o.label: s.name for s in samples[::-1] for o in s.outlines if not o.disputed}
-    step, names = len(samples) // _MOST_IMAGES + 1, set(first.values())
+    step, names = len(samples) // most + 1, set(first.values())
     return [s for index, s in enumerate(samples) if not index % step or s.name in names]
 
 

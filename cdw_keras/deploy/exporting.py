@@ -13,24 +13,29 @@ from typing import Any
 import numpy as np
 
 import cdw_keras
+from cdw_keras.data.augment import Augment
 from cdw_keras.data.dataset import Dataset, Sample
 from cdw_keras.data.pieces import Pieces
 from cdw_keras.data.scenes import Scenes
-from cdw_keras.deploy import gate, tensorflow_models, tflite
-from cdw_keras.deploy.calibrating import calibrate
+from cdw_keras.deploy import gate, tflite
+from cdw_keras.deploy.calibrating import calibrate, thinned
+from cdw_keras.deploy.saved_model import write_saved_model
 from cdw_keras.deploy.thresholds import choose_min_objectness
 from cdw_keras.errors import UserError
+from cdw_keras.evaluation import tensorflow_models
 from cdw_keras.evaluation.matching import compare
 from cdw_keras.evaluation.metrics import summarise
 from cdw_keras.files import write_json
+from cdw_keras.models.blocks import is_large
 from cdw_keras.runs import Run
 from cdw_keras.runtime.calibration import CALIBRATION_FILE
 from cdw_keras.runtime.lite import LiteNetwork
 from cdw_keras.runtime.pipeline import Model
 from cdw_keras.runtime.spec import EXPORT_FOLDER, LITE_FORMATS, Spec, lite_name
-from cdw_keras.training.recipe import load_recipe
 
 _CALIBRATION_IMAGES = {"segmenter": 48, "classifier": 256}
+_GLANCE = 40  # images that calibrate and check a large network, at a tenth of a second each
+_HOPELESS = 0.15  # a loss that needs no further images to confirm it
 log = logging.getLogger(__name__)
 
 
@@ -40,10 +45,11 @@ def export_run(run: Run, dataset: Dataset, networks: Mapping[str, Any] | None = 
     log.info("Exporting SavedModel and TFLite, and checking each on the validation split")
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=run.folder) as staging:
         folder = Path(staging, EXPORT_FOLDER)
-        tensorflow_models.write_saved_model(run.spec.input_shapes, networks, folder)
+        write_saved_model(run.spec.input_shapes, networks, folder)
         checksums = {}
         for stage, shape in run.spec.input_shapes.items():
-            examples = _examples(run.spec, stage, dataset.split("train"), run.folder)
+            count = _GLANCE if is_large(networks[stage]) else _CALIBRATION_IMAGES[stage]
+            examples = _examples(run.spec, stage, dataset.split("train"), count, run.folder)
             for weights in LITE_FORMATS:
                 content = tflite.convert(networks[stage], shape, weights, examples)
                 (folder / lite_name(stage, weights)).write_bytes(content)
@@ -57,14 +63,15 @@ def export_run(run: Run, dataset: Dataset, networks: Mapping[str, Any] | None = 
             spec = replace(spec, segmenter=replace(spec.segmenter, min_objectness=threshold))
             spec.write(folder)
 
-        checks = _check(tensorflow_models.keras_model(spec, networks), folder, dataset)
+        large = any(map(is_large, networks.values()))
+        checks = _check(tensorflow_models.keras_model(spec, networks), folder, dataset, large)
         passed = [name for name in LITE_FORMATS if not checks[name]["shortfalls"]]
         if not passed:
             reasons = "; ".join(checks["float32"]["shortfalls"])
             raise UserError(f"No TFLite export of {run.folder} matches Keras ({reasons}).")
         spec = replace(spec, default_weights=passed[0])
         if len(spec.labels) > 1:
-            spec = _calibrated(spec, folder, run, dataset)
+            spec = _calibrated(spec, folder, run, dataset, is_large(networks["classifier"]))
         spec.write(folder)
         write_json(folder / "checks.json", checks)
         target = run.folder / EXPORT_FOLDER
@@ -79,12 +86,12 @@ def export_run(run: Run, dataset: Dataset, networks: Mapping[str, Any] | None = 
     return target
 
 
-def _calibrated(spec: Spec, folder: Path, run: Run, dataset: Dataset) -> Spec:
+def _calibrated(spec: Spec, folder: Path, run: Run, dataset: Dataset, large: bool) -> Spec:
     """Write the calibration, and return a spec that lists it."""
     formats = dict.fromkeys((spec.default_weights, "float32"))
     networks = [LiteNetwork((folder / lite_name("classifier", f)).read_bytes()) for f in formats]
-    augment = load_recipe(run.folder / "recipe.toml").classifier.augment
-    calibration = calibrate(networks, spec, dataset, augment, run.folder)
+    augment = Augment(**run.settings("classifier")["augment"])
+    calibration = calibrate(networks, spec, dataset, augment, run.folder, large)
     content = json.dumps(calibration.to_dict(), separators=(",", ":")).encode()
     (folder / CALIBRATION_FILE).write_bytes(content)
     return replace(
@@ -92,9 +99,10 @@ def _calibrated(spec: Spec, folder: Path, run: Run, dataset: Dataset) -> Spec:
     )
 
 
-def _examples(spec: Spec, stage: str, samples: list[Sample], scratch: Path) -> list[np.ndarray]:
+def _examples(
+    spec: Spec, stage: str, samples: list[Sample], count: int, scratch: Path
+) -> list[np.ndarray]:
     """Real training inputs, drawn evenly from the split, which set int8's ranges."""
-    count = _CALIBRATION_IMAGES[stage]
 
     def spread(length: int) -> list[int]:
         return np.linspace(0, length - 1, min(count, length)).astype(int).tolist()
@@ -109,19 +117,26 @@ def _examples(spec: Spec, stage: str, samples: list[Sample], scratch: Path) -> l
     return [source.whole(index)[0] for index in spread(len(source))]
 
 
-def _check(reference: Model, folder: Path, dataset: Dataset) -> dict[str, Any]:
+def _check(reference: Model, folder: Path, dataset: Dataset, large: bool) -> dict[str, Any]:
+    """Each format against Keras. Of a large model only int8 needs the whole validation split."""
     models = [reference, tensorflow_models.load_saved_model(folder)]
     models += [cdw_keras.load(folder, weights=name) for name in reversed(LITE_FORMATS)]
-    scores = {
-        model.weights: summarise(
-            compare(model, dataset.split("val")), model.labels, dataset.outlined, 0
-        )
-        for model in models
-    }
+    whole = dataset.split("val")
+    samples = thinned(whole, _GLANCE) if large else whole
+    checks = _against_first(models, samples, dataset.outlined)
+    before, after = (checks[name]["scores"]["accuracy"] or 0 for name in ("keras", "int8"))
+    if len(samples) < len(whole) and before - after < _HOPELESS:
+        checks |= _against_first([reference, models[-1]], whole, dataset.outlined)
+    return checks
+
+
+def _against_first(models: list[Model], samples: list[Sample], outlined: bool) -> dict[str, Any]:
+    scores = {m.weights: summarise(compare(m, samples), m.labels, outlined, 0) for m in models}
     return {
         name: {
+            "images": len(samples),
             "scores": {key: values[key]["value"] for key in gate.METRICS if key in values},
-            "shortfalls": gate.shortfalls(scores["keras"], values),
+            "shortfalls": gate.shortfalls(scores[models[0].weights], values),
         }
         for name, values in scores.items()
     }

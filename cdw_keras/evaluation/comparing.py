@@ -11,11 +11,11 @@ import pandas as pd
 
 import cdw_keras
 from cdw_keras.data.readers import Data
-from cdw_keras.deploy.timing import time_frame
 from cdw_keras.errors import UserError
 from cdw_keras.evaluation.matching import Comparison, compare
 from cdw_keras.evaluation.metrics import summarise
 from cdw_keras.evaluation.paired import difference, holm
+from cdw_keras.evaluation.timing import time_frame
 from cdw_keras.runs import Run
 from cdw_keras.runtime.images import read_image
 

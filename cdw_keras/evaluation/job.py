@@ -56,7 +56,7 @@ def evaluate(
 def _load(export: Path, run: Run | None, weights: str | None) -> Model:
     if weights not in ("keras", "savedmodel"):
         return cdw_keras.load(export, weights=weights)
-    from cdw_keras.deploy import tensorflow_models
+    from cdw_keras.evaluation import tensorflow_models
 
     if weights == "savedmodel":
         return tensorflow_models.load_saved_model(export)

@@ -1,10 +1,14 @@
 """Ranking the labels that a trained model disagrees with most."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cdw_keras.data.dataset import Outline, Sample
+from cdw_keras.files import read_json, write_json
 from cdw_keras.runtime.images import read_image
 from cdw_keras.runtime.pipeline import Model
 
@@ -24,12 +28,32 @@ class Doubt:
         return dict(zip(COLUMNS, (sample.name, sample.split, *values), strict=True))
 
 
-def likely_label_errors(model: Model, samples: Iterable[Sample]) -> list[Doubt]:
-    """Every labelled piece that the classifier names otherwise, the firmest first."""
+def write_cross_validated(
+    file: Path, origins: Sequence[tuple[str, int]], probabilities: np.ndarray
+) -> None:
+    rows = zip(origins, probabilities.astype(float).round(4).tolist(), strict=True)
+    write_json(file, {"pieces": [[name, index, row] for (name, index), row in rows]})
+
+
+def likely_label_errors(
+    model: Model, samples: Iterable[Sample], cross_validation_file: Path
+) -> list[Doubt]:
+    """Every labelled piece that the classifier names otherwise, the firmest first.
+
+    Cross-validated probabilities, if the file exists, stand in for those of training pieces,
+    whose labels the model may have learnt by heart.
+    """
+    known = {}
+    if cross_validation_file.exists():
+        pieces = read_json(cross_validation_file, "Delete it.")["pieces"]
+        known = {(name, index): np.array(row) for name, index, row in pieces}
     doubts = []
     for sample in samples:
-        probabilities = model.classify(read_image(sample.path), sample.regions())
-        for outline, row in zip(sample.outlines, probabilities, strict=True):
+        rows = {index: known.get((sample.name, index)) for index in range(len(sample.outlines))}
+        if new := [index for index, row in rows.items() if row is None]:
+            probabilities, _ = model.assess(read_image(sample.path), sample.regions(), new)
+            rows |= dict(zip(new, probabilities, strict=True))
+        for outline, row in zip(sample.outlines, np.array(list(rows.values())), strict=True):
             best = model.labels[int(row.argmax())]
             if outline.label in model.labels and best != outline.label:
                 margin = row.max() - row[model.labels.index(outline.label)]

@@ -9,6 +9,11 @@ _IMAGENET_MEAN = (123.675, 116.28, 103.53)
 _IMAGENET_STD = (58.395, 57.12, 57.375)
 
 
+def is_large(network: keras.Model) -> bool:
+    """Whether its arithmetic outweighs all else that a step or an image costs."""
+    return network.count_params() >= 5_000_000
+
+
 def normalise(pixels: KerasTensor) -> KerasTensor:
     """Standardise with ImageNet's statistics. Channels that are not RGB get their average."""
     channels = pixels.shape[-1]

@@ -1,12 +1,14 @@
 """MobileNetV4-Conv-Small (Qin et al., 2024). Plain convolutions and ReLU suit int8."""
 
 import keras
+import numpy as np
 from keras import KerasTensor, layers
 
 from cdw_keras.models.blocks import Shape, classification_head, conv_bn, normalise
 from cdw_keras.models.weights import Weights, load_weights, read_weights
 
 REPOSITORY = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+_LOUDEST = 4  # a BatchNorm scale
 
 # Filters of the two plain stages: a 3×3 convolution of stride 2, then a 1×1.
 _PLAIN = ((32, 32), (96, 64))
@@ -58,6 +60,19 @@ def build_mobilenet_v4(
     if weights is not None:
         load_weights(model, read_weights(weights, REPOSITORY), names)
     return model
+
+
+def even_out(model: keras.Model) -> None:
+    """Damp the loudest pretrained channels, before a training that tunes every layer.
+
+    A few are thirty times the rest. int8 gives a tensor one range, so they would leave the others
+    a step or two. The next BatchNorm undoes the change as soon as it trains.
+    """
+    for block in ("stage2_4", "stage2_5"):
+        norm = model.get_layer(f"{block}_pw_proj_bn")
+        factors = _LOUDEST / np.abs(norm.gamma.numpy()).clip(_LOUDEST)
+        for variable in (norm.gamma, norm.beta):
+            variable.assign(variable * factors)
 
 
 def _inverted_bottleneck(

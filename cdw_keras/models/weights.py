@@ -1,7 +1,9 @@
-"""Loading pretrained weights that are stored as safetensors with timm's names."""
+"""Loading saved networks, and pretrained weights stored as safetensors with timm's names."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import keras
@@ -15,6 +17,19 @@ from cdw_keras.errors import UserError
 Weights = str | os.PathLike[str] | None  # None, "imagenet" or a file
 _FILE = "model.safetensors"
 _BATCH_NORM = ("weight", "bias", "running_mean", "running_var")
+
+
+def load_network(path: Path) -> keras.Model:
+    """Keras's safe mode builds its own layers and those that this process has registered."""
+    if not path.exists():
+        raise UserError(f"{path} is missing. Finish the run with `train --resume`.")
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except (ValueError, OSError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        raise UserError(
+            f"{path} is damaged, or has layers with code of their own, which is never run. Restore "
+            "it from a copy, or import the layers' module and call cdw_keras from Python."
+        ) from error
 
 
 def read_weights(weights: str | os.PathLike[str], repository: str) -> dict[str, np.ndarray]:
@@ -49,8 +64,8 @@ def load_weights(
     `names` maps each `conv_bn` block to the source's convolution and BatchNorm. The source's
     final layer, under the key "logits", is copied only if it has as many classes.
     """
-    try:
-        for block, (conv, norm) in names.items():
+    for block, (conv, norm) in names.items():
+        with naming_misfits(model, block):
             if block == "logits":
                 _load_head(model.get_layer(block), tensors, conv)
                 continue
@@ -60,11 +75,17 @@ def load_weights(
                 (2, 3, 0, 1) if depthwise else (2, 3, 1, 0)
             )
             if block == "stem":
-                kernel = _fit_channels(kernel, layer.kernel.shape[2])
+                kernel = fit_channels(kernel, layer.kernel.shape[2])
             layer.set_weights([kernel])
             model.get_layer(f"{block}_bn").set_weights(
                 [tensors[f"{norm}.{k}"] for k in _BATCH_NORM]
             )
+
+
+@contextlib.contextmanager
+def naming_misfits(model: keras.Model, block: str) -> Iterator[None]:
+    try:
+        yield
     except (KeyError, ValueError) as error:
         raise UserError(
             f"The weights do not fit {model.name} at {block} ({error}). Give timm's {_FILE} for "
@@ -78,7 +99,7 @@ def _load_head(layer: keras.layers.Dense, tensors: Mapping[str, np.ndarray], nam
         layer.set_weights([kernel.T, tensors[f"{name}.bias"]])
 
 
-def _fit_channels(kernel: np.ndarray, channels: int) -> np.ndarray:
+def fit_channels(kernel: np.ndarray, channels: int) -> np.ndarray:
     """Keep the stem's response: grey channels share the RGB sum, and extra ones start at zero."""
     if channels < 3:
         return np.repeat(kernel.sum(axis=2, keepdims=True) / channels, channels, axis=2)

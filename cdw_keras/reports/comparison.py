@@ -12,7 +12,6 @@ from cdw_keras.files import write_csv
 from cdw_keras.reports import plots
 from cdw_keras.reports.html import write_page
 from cdw_keras.runs import Run
-from cdw_keras.training.recipe import load_recipe
 
 OUTPUTS = ("comparison.csv", "comparison.html", "figures")
 
@@ -42,8 +41,7 @@ def readable(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
 def _logs(run: Run, stage: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The training values and the validation values, each with a column `step`."""
     history, steps = pd.read_csv(run.history_file(stage)), run.logs(stage) / "steps.csv"
-    per_epoch = getattr(load_recipe(run.folder / "recipe.toml"), stage).steps
-    history["step"] = history["epoch"] * per_epoch
+    history["step"] = history["epoch"] * run.settings(stage)["steps"]
     return pd.read_csv(steps) if steps.exists() else history, history
 
 

@@ -6,7 +6,6 @@ import json
 import os
 from pathlib import Path
 
-import cv2
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, load_delegate
 
@@ -14,10 +13,7 @@ from cdw_keras.errors import UserError
 from cdw_keras.runtime.calibration import CALIBRATION_FILE, Calibration
 from cdw_keras.runtime.pipeline import Model
 from cdw_keras.runtime.spec import REMEDY, SPEC_FILE, Spec, find_export, lite_name
-
-
-def default_threads() -> int:
-    return min(cv2.getNumberOfCPUs(), 4)  # OpenCV's count honours affinity and container quotas.
+from cdw_keras.runtime.threads import default_threads
 
 
 class LiteNetwork:

@@ -1,36 +1,45 @@
 """Fitting the two stages with Keras's `fit`."""
 
 import functools
+import logging
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from cdw_keras.data.augment import STILL, Augment
+from cdw_keras.data.batches import Draw
 from cdw_keras.data.dataset import Dataset
-from cdw_keras.data.pieces import ROOM_TO_TURN, Pieces
-from cdw_keras.data.pipelines import Draw, ordered_batches, training_batches
+from cdw_keras.data.pieces import Pieces
+from cdw_keras.data.pipelines import ordered_batches, training_batches
 from cdw_keras.data.scenes import Scenes
-from cdw_keras.deploy.tensorflow_models import load_network
+from cdw_keras.evaluation.label_errors import write_cross_validated
 from cdw_keras.files import atomic
+from cdw_keras.models.weights import load_network
 from cdw_keras.runs import Run
 from cdw_keras.training import callbacks, objectives
 from cdw_keras.training.distribute import Replicated, Shard, Strategy, sharded
 from cdw_keras.training.found import with_found_outlines
+from cdw_keras.training.frozen import Activations, prepare_top, split_after
 from cdw_keras.training.networks import OwnNetworks, initial_network
 from cdw_keras.training.optimizers import build_optimizer
 from cdw_keras.training.recipe import ClassifierRecipe, Recipe, SegmenterRecipe
 from cdw_keras.training.speedups import mixed_precision, with_fused_norms
+from cdw_keras.training.teaching import training_crops
 
 _VALIDATION_SCENES = 100  # enough to choose an epoch; the final evaluation uses them all
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class _Task:
     """What differs between the stages."""
 
+    network: keras.Model  # the part that trains
     draw: Draw
     count: int
+    augment: Augment
     validation: tf.data.Dataset
     objective: dict[str, Any]
     pictures: keras.callbacks.Callback
@@ -53,16 +62,13 @@ def fit_stages(
                 networks[name] = initial_network(name, recipe, run, own)
         if not file.exists():
             prepare = _segmenter_task if name == "segmenter" else _classifier_task
-            _fit(
-                networks[name],
-                name,
-                prepare(dataset, recipe, run, networks, strategy),
-                recipe,
-                run,
-                strategy,
-            )
+            _fit(name, prepare(dataset, recipe, run, networks, strategy), recipe, run, strategy)
+            with atomic(file) as partial:
+                networks[name].save(partial)  # Never compiled, so the file loads in plain Keras.
         run.checkpoint(name).unlink(missing_ok=True)
         run.start_file(name).unlink(missing_ok=True)
+    run.teacher_file.unlink(missing_ok=True)
+    run.lessons_file.unlink(missing_ok=True)
     return networks
 
 
@@ -81,7 +87,9 @@ def _segmenter_task(
     with strategy.scope():
         objective = {"loss": loss, "metrics": [objectives.ForegroundOverlap()]}
     pictures = callbacks.SampleOverlays(run.logs("segmenter"), validation)
-    return _Task(draw, len(scenes), validation, objective, pictures)
+    return _Task(
+        networks["segmenter"], draw, len(scenes), stage.augment, validation, objective, pictures
+    )
 
 
 def _classifier_task(
@@ -94,35 +102,40 @@ def _classifier_task(
             with_found_outlines(split, networks["segmenter"], run.spec.segmenter)
             for split in (training, samples)
         )
-    pieces = Pieces(training, labels, spec, ROOM_TO_TURN, run.folder)
+    pieces, draw = training_crops(training, recipe, run)
     held_out = Pieces(samples, labels, spec, scratch=run.folder)
-    validation = ordered_batches(held_out.whole, len(held_out), stage.batch_size)
+    network, augment, read = networks["classifier"], stage.augment, held_out.whole
+    if stage.frozen:
+        body, network = split_after(network, stage.frozen)
+        log.info("Running the frozen layers on %d × %d crops", stage.views, len(pieces))
+        kept = Activations(body, pieces, run.folder, int(stage.views), augment, recipe.seed)
+        draw, augment, read = kept.random, STILL, Activations(body, held_out, run.folder).whole
+        probabilities = prepare_top(network, kept, pieces, stage.label_smoothing)
+        write_cross_validated(run.cross_validation_file, pieces.origins, probabilities)
+    validation = ordered_batches(read, len(held_out), stage.batch_size)
     loss = keras.losses.CategoricalCrossentropy(True, stage.label_smoothing)
     with strategy.scope():
         pictures = callbacks.ConfusionMatrix(
             run.logs("classifier"), labels, strategy.num_replicas_in_sync
         )
         metrics = [keras.metrics.CategoricalAccuracy("accuracy"), pictures.metric]
-    return _Task(
-        pieces.random, len(pieces), validation, {"loss": loss, "metrics": metrics}, pictures
-    )
+    objective = {"loss": loss, "metrics": metrics}
+    return _Task(network, draw, len(pieces), augment, validation, objective, pictures)
 
 
-def _fit(
-    model: keras.Model, name: str, task: _Task, recipe: Recipe, run: Run, strategy: Strategy
-) -> None:
-    """Train from the last checkpoint, if there is one, and save the best epoch's network."""
+def _fit(name: str, task: _Task, recipe: Recipe, run: Run, strategy: Strategy) -> None:
+    """Train from the last checkpoint, if there is one, and end with the best epoch's weights."""
     stage: SegmenterRecipe | ClassifierRecipe = getattr(recipe, name)
     steps = int(stage.steps)
     checkpoint = callbacks.Checkpoint(run.checkpoint(name), run.history_file(name), stage.patience)
 
     def batches(shard: Shard) -> tf.data.Dataset:
-        order = stage.augment, stage.sampling, int(stage.batch_size), recipe.seed
+        order = task.augment, stage.sampling, int(stage.batch_size), recipe.seed
         return training_batches(task.draw, task.count, *order, done * steps, shard)
 
-    with mixed_precision(model, recipe.precision) as policy:
+    with mixed_precision(task.network, recipe.precision) as policy:
         with strategy.scope():
-            twin = Replicated(with_fused_norms(model), next(iter(task.validation)))
+            twin = Replicated(with_fused_norms(task.network), next(iter(task.validation)))
             twin.compile(build_optimizer(stage, policy), **task.objective, jit_compile=False)
             done = checkpoint.restore(twin)
         if done < stage.epochs and not checkpoint.out_of_patience:
@@ -147,5 +160,3 @@ def _fit(
                 verbose=0,
             )
     checkpoint.restore_best()
-    with atomic(run.keras_file(name)) as partial:
-        model.save(partial)  # It was never compiled, so the file loads in plain Keras.

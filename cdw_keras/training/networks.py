@@ -8,10 +8,11 @@ import keras
 import numpy as np
 
 from cdw_keras import models
-from cdw_keras.deploy.tensorflow_models import load_network
 from cdw_keras.errors import UserError
 from cdw_keras.files import atomic
 from cdw_keras.models.blocks import classification_head
+from cdw_keras.models.mobilenet import even_out
+from cdw_keras.models.weights import load_network
 from cdw_keras.names import fold
 from cdw_keras.runs import Run
 from cdw_keras.runtime.spec import Spec, find_export
@@ -23,6 +24,8 @@ OwnNetworks = Mapping[str, keras.Model | Callable[[tuple, int], keras.Model]]
 _BACKBONES: dict[str, Callable[..., keras.Model]] = {
     "mobilenet-short": functools.partial(models.build_mobilenet_v4, short=True),
     "mobilenet": models.build_mobilenet_v4,
+    "convnext-short": functools.partial(models.build_convnext, short=True),
+    "convnext": models.build_convnext,
     "resnet18": functools.partial(models.build_resnet, depth=18),
     "resnet50": functools.partial(models.build_resnet50, improved=False),
     "improved-resnet50": models.build_resnet50,
@@ -52,7 +55,10 @@ def initial_network(name: str, recipe: Recipe, run: Run, own: OwnNetworks) -> ke
         filters = None if recipe.segmenter.filters == "auto" else recipe.segmenter.filters
         return models.build_unet(shape, outputs, filters, slim=recipe.segmenter.network == "slim")
     options = {} if recipe.classifier.weights == "none" else {"weights": recipe.classifier.weights}
-    return _BACKBONES[recipe.classifier.network](shape, outputs, **options)
+    model = _BACKBONES[recipe.classifier.network](shape, outputs, **options)
+    if model.name == "mobilenet_v4" and not recipe.classifier.frozen:
+        even_out(model)
+    return model
 
 
 def _checked(model: keras.Model, name: str, shape: tuple, outputs: int) -> keras.Model:
@@ -80,21 +86,25 @@ def _checked(model: keras.Model, name: str, shape: tuple, outputs: int) -> keras
     return model
 
 
+def keras_file_of(model: str, stage: str) -> Path:
+    export = find_export(model)
+    file = (export.parent if Run.exists(export.parent) else export) / f"{stage}.keras"
+    if not file.exists():
+        raise UserError(f"{model} has no Keras weights to learn from. Give a run folder.")
+    return file
+
+
 def copy_start(recipe: Recipe, run: Run) -> None:
     """Store the networks of `start_from` in a new run, fitted to the run's labels and sizes."""
-    source, export = recipe.start_from, find_export(recipe.start_from)
-    earlier = Spec.read(export)
+    source = recipe.start_from
+    earlier = Spec.read(find_export(source))
     names = earlier.input_shapes.keys() & run.spec.input_shapes.keys()
     if recipe.classifier.network not in ("auto", earlier.provenance.get("classifier", "own")):
         names.discard("classifier")
     if not names:
         raise UserError(f"This run would use no network of {source}. Leave classifier.network out.")
     for name in names:
-        home = export.parent if Run.exists(export.parent) else export
-        file = Path(home, f"{name}.keras")
-        if not file.exists():
-            raise UserError(f"{source} has no Keras weights to start from. Give its run folder.")
-        model = load_network(file)
+        model = load_network(keras_file_of(source, name))
         if name == "classifier":
             model = _relabelled(model, earlier.labels, run.spec)
         elif recipe.segmenter.filters != "auto" or (

@@ -18,6 +18,7 @@ from cdw_keras.files import parse_toml, read_text
 from cdw_keras.runtime.geometry import Hide
 
 BUILT_IN = Path(__file__).parent / "recipes"
+_TEXTS = ("licence", "weights", "start_from", "teacher", "frozen")  # even if they look like numbers
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 Auto = Literal["auto"]  # replaced from the data by `sizing.resolve`
@@ -27,6 +28,8 @@ Side = Annotated[int, Field(ge=32, le=2048, multiple_of=16)]
 Backbone = Literal[
     "mobilenet-short",
     "mobilenet",
+    "convnext-short",
+    "convnext",
     "resnet18",
     "resnet50",
     "improved-resnet50",
@@ -88,9 +91,14 @@ class ClassifierRecipe(StageRecipe):
     network: Backbone | Auto = "auto"
     weights: WeightsName = "auto"
     size: Side | Auto = "auto"
+    size_limit: Side | Auto = "auto"  # of an automatic size
     margin: Annotated[float, Field(ge=0.5, le=3)] | Auto = "auto"
     hide: Hide = "neighbours"
     outlines: Literal["labelled", "found"] = "labelled"  # that the training crops follow
+    frozen: str = ""  # the last layer that does not train
+    views: Count | Auto = "auto"  # of each piece, that the frozen layers or the teacher see
+    teacher: str = ""  # a run whose classifier labels those views
+    teacher_share: Share = 0.5  # of the examples; the rest are new, with their given labels
     epochs: Count = 12
     steps: Count | Auto = "auto"
     batch_size: Count = 32
@@ -144,7 +152,7 @@ class Recipe:
             for section in sections:
                 table = table[section]
             value = [value] if name == "leave_out" and isinstance(value, str) else value
-            table[name] = str(value) if name in ("licence", "weights", "start_from") else value
+            table[name] = str(value) if name in _TEXTS else value
         try:
             return _ADAPTER.validate_python(content)
         except ValidationError as error:

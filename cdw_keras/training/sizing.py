@@ -11,13 +11,21 @@ from cdw_keras.errors import UserError
 from cdw_keras.names import fold
 from cdw_keras.runtime.geometry import input_scale
 from cdw_keras.runtime.spec import ClassifierSpec, SegmenterSpec, Spec
-from cdw_keras.training.recipe import BASELINES, Recipe, SegmenterRecipe, StageRecipe
+from cdw_keras.training.recipe import (
+    BASELINES,
+    Recipe,
+    SegmenterRecipe,
+    StageRecipe,
+)
 
 # A fragment's size is the square root of its area, in pixels of the segmenter's input.
 _USUAL_SIDE = 320
 _SMALL_FRAGMENT = 14  # the tenth percentile should be at least this
 _LARGE_FRAGMENT = 64  # the median should be at most this
 _PIXELS_PER_BATCH = 16 * 96**2
+_POOLED = "features"  # the layer that ends each network's pretrained part
+_ECHOES = 8  # times that a student sees each labelled view: once in each turn and mirroring
+_KEPT_VIEWS = 2000  # of all pieces together
 
 
 def _multiple(value: float, step: int, low: int, high: int) -> int:
@@ -65,56 +73,91 @@ def _pass(stage: StageRecipe, examples: int, batch_size: int) -> int:
     return math.ceil(examples * (2 if stage.sampling == "one-copy" else 1) / batch_size)
 
 
+class _Settings(dict[str, Any]):
+    def choose(self, key: str, value: Any) -> Any:
+        """Replace an "auto" by the value, and return what stands."""
+        if self[key] == "auto":
+            self[key] = value
+        return self[key]
+
+
 def resolve(recipe: Recipe, dataset: Dataset) -> Recipe:
     """Replace each "auto" that the run needs by a value that suits the training split."""
-    samples = dataset.split("train")
-    settings = recipe.settings()
-
-    def choose(key: str, value: Any) -> Any:
-        if settings[key] == "auto":
-            settings[key] = value
-        return settings[key]
-
-    extents = [outline.extent for sample in samples for outline in sample.outlines]
-    left_out = {
-        name for name in dataset.counts() if fold(name) in map(fold, recipe.split.leave_out)
-    }
-    one_pass = _pass(recipe.classifier, len(extents), recipe.classifier.batch_size)
-    if len(dataset.taught("train") - left_out) == 1:
-        choose("classifier.steps", 1)  # With one material there is nothing to learn.
-    if recipe.classifier.sampling != "balanced":
-        choose("classifier.steps", one_pass)
+    settings = _Settings(recipe.settings())
     if dataset.outlined:
-        stage = recipe.segmenter
-        if stage.network == "slim" and stage.filters != "auto" and len(stage.filters) > 4:
-            raise UserError("segmenter.filters has five levels. Give the slim U-Net two to four.")
-        side = choose("segmenter.input_size", _input_size(samples))
-        shape = _segmenter_shape(samples, stage, side)
-        if stage.sampling != "balanced":
-            choose("segmenter.window", side)
-        large = float(np.percentile(_fragments(samples, shape)[1], 90))
-        window = choose("segmenter.window", _multiple(2 * large, 16, 64, min(144, max(64, *shape))))
-        batch = choose("segmenter.batch_size", _multiple(_PIXELS_PER_BATCH / window**2, 1, 8, 16))
-        steps = 225 if stage.sampling == "balanced" else _pass(stage, len(samples), batch)
-        choose("segmenter.steps", steps)
-        choose("classifier.network", "mobilenet-short")
-        choose("classifier.margin", 1.15)
-        choose("classifier.size", _multiple(1.5 * float(np.median(extents)), 32, 64, 128))
-        choose("classifier.steps", int(np.clip(4 * one_pass, 40, max(150, one_pass))))
-    else:
-        choose("classifier.network", "mobilenet")
-        choose("classifier.margin", 0.9)
-        choose("classifier.size", _multiple(float(np.median(extents)), 32, 64, 192))
-        choose("classifier.steps", max(one_pass, 15))
-    from_scratch = settings["classifier.network"] in BASELINES
-    weights = choose("classifier.weights", "none" if from_scratch else "imagenet")
-    if from_scratch and weights != "none":
-        raise UserError(
-            f"{settings['classifier.network']} has no pretrained weights here. Give "
-            "`--set classifier.weights=none`."
-        )
-    choose("classifier.learning_rate", 0.003 if weights == "none" else 0.0003)
+        _size_segmenter(settings, recipe.segmenter, dataset.split("train"))
+    _choose_network(settings, recipe, dataset.outlined)
+    _size_classifier(settings, recipe, dataset)
     return recipe.replace(settings)
+
+
+def _size_segmenter(settings: _Settings, stage: SegmenterRecipe, samples: list[Sample]) -> None:
+    if stage.network == "slim" and stage.filters != "auto" and len(stage.filters) > 4:
+        raise UserError("segmenter.filters has five levels. Give the slim U-Net two to four.")
+    choose = settings.choose
+    side = choose("segmenter.input_size", _input_size(samples))
+    shape = _segmenter_shape(samples, stage, side)
+    if stage.sampling != "balanced":
+        choose("segmenter.window", side)
+    large = float(np.percentile(_fragments(samples, shape)[1], 90))
+    window = choose("segmenter.window", _multiple(2 * large, 16, 64, min(144, max(64, *shape))))
+    batch = choose("segmenter.batch_size", _multiple(_PIXELS_PER_BATCH / window**2, 1, 8, 16))
+    steps = 225 if stage.sampling == "balanced" else _pass(stage, len(samples), batch)
+    choose("segmenter.steps", steps)
+
+
+def _choose_network(settings: _Settings, recipe: Recipe, outlined: bool) -> None:
+    """Whole photos get a frozen ConvNeXt, unless a setting implies a network that trains whole."""
+    stage = recipe.classifier
+    if stage.frozen and (stage.teacher or stage.augment.mix):
+        raise UserError(
+            "A teacher and augment.mix need every layer to train. Give `--set classifier.frozen=`."
+        )
+    implied = stage.teacher or stage.augment.mix or recipe.start_from
+    free = stage.network == "auto" and stage.weights in ("auto", "imagenet")
+    if free and not (outlined or implied or stage.frozen):
+        settings.update({"classifier.network": "convnext-short", "classifier.frozen": _POOLED})
+    network = settings.choose("classifier.network", "mobilenet-short" if outlined else "mobilenet")
+    weights = settings.choose("classifier.weights", "none" if network in BASELINES else "imagenet")
+    if network in BASELINES and weights != "none":
+        raise UserError(
+            f"{network} has no pretrained weights here. Give `--set classifier.weights=none`."
+        )
+    rate = 0.003 if weights == "none" else 0.0001 if network.startswith("convnext") else 0.0003
+    only_head = settings["classifier.frozen"] == _POOLED
+    settings.choose("classifier.learning_rate", 0.0005 if only_head else rate)
+
+
+def _size_classifier(settings: _Settings, recipe: Recipe, dataset: Dataset) -> None:
+    stage, choose = recipe.classifier, settings.choose
+    extents = [outline.extent for sample in dataset.split("train") for outline in sample.outlines]
+    one_pass, extent = _pass(stage, len(extents), stage.batch_size), float(np.median(extents))
+    left_out = set(map(fold, recipe.split.leave_out))
+    if sum(fold(name) not in left_out for name in dataset.taught("train")) == 1:
+        choose("classifier.steps", 1)  # With one material there is nothing to learn.
+    if stage.sampling != "balanced":
+        choose("classifier.steps", one_pass)
+    strong = settings["classifier.network"] == "convnext-short"
+    if dataset.outlined:
+        choose("classifier.margin", 1.15)
+        choose("classifier.steps", int(np.clip(4 * one_pass, 40, max(150, one_pass))))
+        wanted, limit = (2 if strong else 1.5) * extent, 128
+    else:
+        if strong and stage.margin == "auto":
+            settings.update({"classifier.margin": 1.0, "classifier.keep_aspect": False})
+        choose("classifier.margin", 0.9)
+        quick = settings["classifier.frozen"] == _POOLED
+        choose("classifier.steps", max(2 * one_pass, 50) if quick else max(one_pass, 15))
+        wanted, limit = extent, 224 if strong else 192
+    limit = limit if stage.size_limit == "auto" else stage.size_limit
+    choose("classifier.size", min(limit, _multiple(wanted, 32, 64, limit)))
+    if settings["classifier.frozen"]:
+        choose("classifier.views", int(np.clip(_KEPT_VIEWS // len(extents), 1, 16)))
+    if stage.teacher:
+        taught = (
+            stage.teacher_share * stage.epochs * settings["classifier.steps"] * stage.batch_size
+        )
+        choose("classifier.views", max(1, math.ceil(taught / len(extents) / _ECHOES)))
 
 
 def describe(recipe: Recipe, dataset: Dataset) -> Spec:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-_LARGE = 5_000_000  # parameters; a smaller network spends more on casts than it saves
+from cdw_keras.models.blocks import is_large
 
 
 class _FusedNorm(keras.layers.Layer):
@@ -57,7 +57,7 @@ def with_fused_norms(model: keras.Model) -> keras.Model:
 
 
 def _gainful_precision(model: keras.Model) -> str:
-    if model.count_params() < _LARGE:
+    if not is_large(model):  # It would spend more on casts than it saves.
         return "float32"
     if gpus := tf.config.get_visible_devices("GPU"):
         details = map(tf.config.experimental.get_device_details, gpus)

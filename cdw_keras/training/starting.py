@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from cdw_keras import __version__
+from cdw_keras.checking import check_dataset
 from cdw_keras.data.audit import clean
-from cdw_keras.data.checking import check_dataset
 from cdw_keras.data.dataset import Dataset
 from cdw_keras.data.readers import Data, read_dataset, sources_of
 from cdw_keras.data.remote import locate
@@ -66,6 +66,13 @@ class Request:
             implied = {"size": earlier.classifier.size, "margin": earlier.classifier.margin}
             implied |= {"network": earlier.provenance.get("classifier", "own"), "weights": "none"}
             implied["learning_rate"] = 0.0003
+            if not recipe.classifier.frozen and (frozen := earlier.provenance.get("frozen")):
+                recipe = recipe.replace({"classifier.frozen": frozen})
+        if recipe.classifier.teacher and recipe.classifier.margin == "auto":  # the crops it knows
+            taught = Spec.read(find_export(recipe.classifier.teacher)).classifier
+            recipe = recipe.replace(
+                {f"classifier.{k}": getattr(taught, k) for k in ("hide", "keep_aspect", "margin")}
+            )
         unset = (key for key in implied if getattr(recipe.classifier, key) == "auto")
         return recipe.replace({f"classifier.{key}": implied[key] for key in unset})
 
@@ -73,6 +80,7 @@ class Request:
         """Check the data and create the run. A mistake found on the way leaves no folder behind."""
         _require_unused(folder, resume)
         usual = "fine-tune" if self.settings.get("start_from") else "default"
+        usual = "distil" if self.settings.get("classifier.teacher") else usual
         recipe = self._asked(
             load_recipe(self.recipe or ("synthetic" if self.data is None else usual))
         )
@@ -98,12 +106,18 @@ class Request:
             )
             run = Run(scratch, places[0] if len(places) == 1 else places, spec, recipe.toml())
 
+            from cdw_keras.training.frozen import split_after
             from cdw_keras.training.networks import copy_start, initial_network
+            from cdw_keras.training.teaching import copy_teacher
 
+            if recipe.classifier.teacher:
+                copy_teacher(recipe.classifier.teacher, run)
             if recipe.start_from:
                 copy_start(recipe, run)
             for stage in {"classifier", *self.own} & spec.input_shapes.keys():
-                initial_network(stage, recipe, run, self.own)  # What fails should fail now.
+                network = initial_network(stage, recipe, run, self.own)  # What fails, fails now.
+                if stage == "classifier" and recipe.classifier.frozen:
+                    split_after(network, recipe.classifier.frozen)
             checked.write(scratch)
             write_text(scratch / "recipe.toml", recipe.toml())
             _require_unused(folder, resume)
@@ -131,12 +145,13 @@ class Request:
         on_disk = load_recipe(run.folder / "recipe.toml")
         stored = Recipe.parse(run.recipe, run.folder / "run.json") if run.recipe else on_disk
         asked = sizing.resolve(self._asked(load_recipe(self.recipe or stored)), dataset)
+        started_with = stored.settings()
         for other, remedy in (
             (on_disk, "Restore its recipe.toml"),
             (asked, "Resume with --out and --resume alone"),
         ):
-            for key, value in stored.settings().items():
-                if (now := other.settings()[key]) != value:
+            for key, now in other.settings().items():
+                if now != (value := started_with[key]):
                     raise UserError(
                         f"{run.folder} was started with {key} = {value!r}, not {now!r}. {remedy}, "
                         "or start a new run."
@@ -148,9 +163,9 @@ class Request:
 
 
 def _earlier_splits(recipe: Recipe) -> dict[str, str]:
-    """By SHA-256, the split of each image of the run that is fine-tuned; the earliest wins."""
-    home = find_export(recipe.start_from).parent if recipe.start_from else None
-    rows = read_splits(home) if home and Run.exists(home) else []
+    """By SHA-256, each image's earliest split in the run that is fine-tuned or that teaches."""
+    homes = [find_export(m).parent for m in (recipe.start_from, recipe.classifier.teacher) if m]
+    rows = [row for home in homes if Run.exists(home) for row in read_splits(home)]
     return {sha256: row["split"] for sha256, row in earliest_rows(rows).items()}
 
 
@@ -159,9 +174,8 @@ def _choose_allocator(recipe: Recipe) -> None:
 
     Otherwise the system maps and clears them anew, which takes a quarter of a ResNet50's time.
     """
-    if recipe.segmenter.network == "paper" or recipe.classifier.network.endswith(
-        ("50", "16", "18")
-    ):
+    small = ("auto", "mobilenet", "own")
+    if recipe.segmenter.network == "paper" or not recipe.classifier.network.startswith(small):
         os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 
 
@@ -183,4 +197,6 @@ def _provenance(recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
         "seed": recipe.seed,
         "classifier": recipe.classifier.network,
         "pretrained": Path(recipe.start_from or recipe.classifier.weights).name,
+        "frozen": recipe.classifier.frozen,
+        "teacher": Path(recipe.classifier.teacher).name,
     }

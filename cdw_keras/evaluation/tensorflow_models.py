@@ -1,6 +1,5 @@
-"""Keras and SavedModel weights: writing them, and running them through the runtime."""
+"""Running Keras and SavedModel weights through the runtime."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,8 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from cdw_keras.deploy.untrusted import require_arithmetic_only
 from cdw_keras.errors import UserError
+from cdw_keras.evaluation.untrusted import require_arithmetic_only
+from cdw_keras.models.weights import load_network
 from cdw_keras.runs import Run
 from cdw_keras.runtime.pipeline import Model
 from cdw_keras.runtime.segment import Network
@@ -20,24 +20,11 @@ from cdw_keras.runtime.spec import REMEDY, Spec
 SAVED_MODEL = "saved_model"
 
 
-def load_network(path: Path) -> keras.Model:
-    """Keras's safe mode builds its own layers and those that this process has registered."""
-    if not path.exists():
-        raise UserError(f"{path} is missing. Finish the run with `train --resume`.")
-    try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
-    except (ValueError, OSError, KeyError, TypeError, zipfile.BadZipFile) as error:
-        raise UserError(
-            f"{path} is damaged, or has layers with code of their own, which is never run. Restore "
-            "it from a copy, or import the layers' module and call cdw_keras from Python."
-        ) from error
-
-
 def load_keras(run: Run) -> dict[str, keras.Model]:
     return {stage: load_network(run.keras_file(stage)) for stage in run.spec.input_shapes}
 
 
-def _serving_function(network: keras.Model, shape: tuple[int, int, int]) -> Any:
+def serving_function(network: keras.Model, shape: tuple[int, int, int]) -> Any:
     @tf.function(input_signature=[tf.TensorSpec((None, *shape), tf.uint8, "pixels")])
     def serve(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"logits": network(tf.cast(pixels, tf.float32), training=False)}
@@ -57,22 +44,11 @@ def _as_network(module: Any) -> Network:
 def keras_model(spec: Spec, networks: Mapping[str, keras.Model]) -> Model:
     functions = {
         stage: _as_network(
-            SimpleNamespace(serving_default=_serving_function(networks[stage], shape))
+            SimpleNamespace(serving_default=serving_function(networks[stage], shape))
         )
         for stage, shape in spec.input_shapes.items()
     }
     return Model(spec, functions, "keras")
-
-
-def write_saved_model(
-    shapes: Mapping[str, tuple[int, int, int]], networks: Mapping[str, keras.Model], export: Path
-) -> None:
-    """One SavedModel for each stage; `serving_default` maps uint8 `pixels` to `logits`."""
-    for stage, shape in shapes.items():
-        archive = keras.export.ExportArchive()
-        archive.track(networks[stage])
-        archive.add_endpoint("serving_default", _serving_function(networks[stage], shape))
-        archive.write_out(str(export / SAVED_MODEL / stage), verbose=False)
 
 
 def load_saved_model(export: Path) -> Model:
