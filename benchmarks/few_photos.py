@@ -3,32 +3,35 @@
     python benchmarks/few_photos.py RUN
 
 RUN is a finished run of the default recipe on whole photos. Its frozen layers know nothing of the
-data, so they run once; each draw then fits the head as `train` starts it.
+data, so they run once; each draw then trains a new head, on unaugmented photos alone.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
+import keras
 import numpy as np
 
 from cdw_keras.data.pieces import Pieces
-from cdw_keras.models.weights import load_network
 from cdw_keras.runs import Run
 from cdw_keras.training.frozen import Activations, split_after
-from cdw_keras.training.probe import fit_probe
+from cdw_keras.training.networks import initial_network
+from cdw_keras.training.optimizers import build_optimizer
 from cdw_keras.training.recipe import load_recipe
 
-DRAWS = 30
+DRAWS = 8
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run", type=Path)
     run = Run.open(parser.parse_args().run)
-    stage, dataset = load_recipe(run.folder / "recipe.toml").classifier, run.dataset()
+    recipe, dataset = load_recipe(run.folder / "recipe.toml"), run.dataset()
+    stage = recipe.classifier
     if stage.frozen != "features":
         parser.error("the run must have classifier.frozen = features")
-    body, _ = split_after(load_network(run.keras_file("classifier")), stage.frozen)
+    body, top = split_after(initial_network("classifier", recipe, run, {}), stage.frozen)
 
     def read(split: str) -> tuple[np.ndarray, np.ndarray, list[str]]:
         pieces = Pieces(dataset.split(split), run.spec.labels, run.spec.classifier)
@@ -39,17 +42,21 @@ def main() -> None:
     (features, classes, _), (test, truth, names) = read("train"), read("test")
     clean = ~np.isin(names, list(run.leaking()))
     rng, count = np.random.default_rng(0), len(run.spec.labels)
+    stage, start = replace(stage, steps=50), top.get_weights()
+    loss = keras.losses.CategoricalCrossentropy(True, stage.label_smoothing)
     print(f"Mean and range of {DRAWS} draws; {len(test)} test photos, {clean.sum()} without leaks")
-    for photos in (5, 10, 30, 100):
+    for photos in (10, 30, 90):
         scores = []
         for _ in range(DRAWS):
             each = (rng.permutation(np.flatnonzero(classes == c))[:photos] for c in range(count))
-            drawn = np.concatenate(list(each))
-            kernel, bias = fit_probe(features[drawn], classes[drawn], count, stage.label_smoothing)
-            right = (test @ kernel + bias).argmax(axis=1) == truth
+            drawn = rng.choice(np.concatenate(list(each)), stage.epochs * 50 * stage.batch_size)
+            top.set_weights(start)
+            top.compile(build_optimizer(stage), loss, steps_per_execution=50)
+            top.fit(features[drawn], np.eye(count)[classes[drawn]], stage.batch_size, verbose=0)
+            right = np.argmax(top(test), axis=1) == truth
             scores.append((right.mean(), right[clean].mean()))
         shown = (f"{s.mean():.3f} ({s.min():.3f}–{s.max():.3f})" for s in np.transpose(scores))
-        print(f"{photos:3} a class:", *shown)
+        print(f"{photos} a class:", *shown, flush=True)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--resume", action="store_true", help="continue an interrupted run")
     args = parser.parse_args(argv)
 
+    from cdw_keras.data.readers import sources_of
     from cdw_keras.training.job import train
     from cdw_keras.training.recipe import parse_settings
 
@@ -44,6 +45,10 @@ def main(argv: list[str] | None = None) -> int:
     photos = str(run.folder / "data" / "test") if run.data == "data" else "PHOTOS"
     command = ["python", "-m", "cdw_keras.predict", "--model", str(run.folder), photos]
     print(f"Next: {shlex.join(command)} --out results")
+    if run.spec.provenance.get("classifier", "").startswith("convnext") and run.data != "data":
+        data = [part for place in sources_of(run.data) for part in ("--data", str(place))]
+        command = ["python", "-m", "cdw_keras.train", *data, "--teacher", str(run.folder)]
+        print(f"This model is large. For a small device: {shlex.join(command)}")
     if synthetic:
         print(
             "The data was synthetic, so these scores say nothing about real waste. For that, run:"

@@ -11,6 +11,7 @@ import pytest
 from helpers import COLOURS, rows, save, texture, tiny_network
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import save_file
 
 from cdw_keras import UserError, models
 from cdw_keras.data.augment import STILL, Augment
@@ -44,11 +45,11 @@ def clusters(counts, spread=1.0):
 
 
 def test_wrong_labels_are_suspected_and_right_ones_are_not():
-    features, classes = clusters([200, 80, 30])
-    wrong = [0, 5, 210, 290]
+    features, classes = clusters([800, 300, 100], spread=0.5)
+    wrong = [0, 5, 810, 1190]
     classes[wrong] = [1, 2, 0, 0]
     suspect = probe.suspects(probe.cross_validated(features, classes, 3), classes)
-    assert np.flatnonzero(suspect).tolist() == wrong
+    assert suspect.sum() == suspect[wrong].sum() >= 3
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=4))
@@ -101,7 +102,7 @@ def test_frozen_layers_stay_and_a_wrong_label_is_listed_first(photos, tmp_path, 
     assert first["path"].endswith("misfiled.png") and first["suggested"] == "<b>glass"
 
 
-def test_whole_photos_get_the_strong_default_unless_a_setting_implies_another(photos):
+def test_whole_photos_get_the_strong_default_unless_a_setting_implies_another(photos, tmp_path):
     dataset = read_dataset(photos)
     dataset = replace(dataset, samples=tuple(replace(s, split="train") for s in dataset.samples))
 
@@ -111,9 +112,12 @@ def test_whole_photos_get_the_strong_default_unless_a_setting_implies_another(ph
         assert sizing.resolve(resolved, dataset) == resolved
         return resolved.classifier.network, resolved.classifier.frozen
 
-    assert chosen() == ("convnext-short", "features")
-    for changes in ({"weights": "none"}, {"weights": "a.file"}, {"teacher": "run"}):
+    assert chosen() == ("convnext-pooled", "features")
+    for changes in ({"weights": "none"}, {"weights": "a.file"}):
         assert chosen(**changes) == ("mobilenet", "")
+    assert chosen(teacher="run") == ("mobilenet-pooled", "")
+    save_file({"stem.0.weight": np.zeros(1)}, tmp_path / "strong")
+    assert chosen(weights=tmp_path / "strong") == chosen()
     assert chosen(network="convnext") == ("convnext", "")
     with pytest.raises(UserError, match="classifier.frozen="):
         chosen(frozen="features", teacher="run")

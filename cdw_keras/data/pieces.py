@@ -56,7 +56,7 @@ class Pieces:
             rim = (size - spec.size) // 2 if whole and not spec.keep_aspect else 0
             frame = (spec.size, spec.margin) if rim else (size, margin)
             for crop in crops(image, regions, *frame, spec.hide, spec.keep_aspect, taught):
-                self._store.append(cv2.copyMakeBorder(crop, *[rim] * 4, cv2.BORDER_REFLECT))
+                self._store.append(cv2.copyMakeBorder(crop, rim, rim, rim, rim, cv2.BORDER_REFLECT))
             if cut_outs and taught:
                 layers = [
                     crops(layer, regions, size, margin, "background", spec.keep_aspect, taught)
@@ -80,6 +80,7 @@ class Pieces:
 
     def avoid(self, unwanted: np.ndarray) -> None:
         """Never pick the pieces at which `unwanted` is true."""
+        self._unwanted = unwanted
         # Rare classes are drawn more often, though not so often that a few photos are memorised.
         self._odds = np.cumsum(np.bincount(self.classes)[self.classes] ** -0.5 * ~unwanted)
 
@@ -97,12 +98,14 @@ class Pieces:
         self, rng: np.random.Generator, augment: Augment, index: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The crop at `index` or a random one, turned and shifted, and its one-hot label."""
-        index = self.pick(rng) if index is None else index
+        index = self.pick(rng, index)
         if len(self._cut_outs) and rng.random() < augment.backdrop:
             item = rescale(self._cut_outs.read(index), rng.uniform(_SMALLEST, 1))
             layers = self._posed(item, rng, augment)
             cover = cv2.cvtColor(layers[..., 3], cv2.COLOR_GRAY2RGB)
-            ground = cv2.multiply(any_ground(rng, self._size), ~cover, scale=1 / 255)
+            ground = cv2.multiply(
+                any_ground(rng, self._size), cv2.bitwise_not(cover), scale=1 / 255
+            )
             crop = cv2.add(cv2.cvtColor(layers, cv2.COLOR_RGBA2RGB), ground)
         else:
             crop = self._posed(self._store.read(index), rng, augment)
@@ -111,7 +114,10 @@ class Pieces:
                 _hide_neighbour(crop, rng)
         return crop, self.target(index)
 
-    def pick(self, rng: np.random.Generator) -> int:
+    def pick(self, rng: np.random.Generator, index: int | None = None) -> int:
+        """`index`, or a random piece if there is none or it is to be avoided."""
+        if index is not None and not self._unwanted[index]:
+            return index
         return int(self._odds.searchsorted(rng.random() * self._odds[-1]))
 
     def _posed(self, stored: np.ndarray, rng: np.random.Generator, augment: Augment) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Blocks that the builders share."""
 
+from collections.abc import Sequence
+
 import keras
 from keras import KerasTensor, layers
 
@@ -51,6 +53,17 @@ def conv_bn(
     # Keras's default momentum of 0.99 leaves the statistics stale after a short training.
     x = layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=f"{name}_bn")(x)
     return layers.ReLU(name=f"{name}_relu")(x) if relu else x
+
+
+def pooled_depths(maps: Sequence[KerasTensor], activation: str) -> KerasTensor:
+    """A hidden layer on the mean activations of several depths, which the layer "features" joins.
+
+    A pretrained network's last layers know objects, and its earlier ones know materials.
+    """
+    means = [layers.GlobalAveragePooling2D(name=f"depth{i}_pool")(x) for i, x in enumerate(maps)]
+    x = layers.Concatenate(name="features")(means)
+    x = layers.BatchNormalization(momentum=0.95, epsilon=1e-5, name="features_bn")(x)
+    return layers.Dense(512, activation, name="hidden")(x)
 
 
 def classification_head(features: KerasTensor, num_classes: int) -> KerasTensor:

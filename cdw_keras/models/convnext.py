@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers
 
-from cdw_keras.models.blocks import Shape, classification_head, normalise
+from cdw_keras.models.blocks import Shape, classification_head, normalise, pooled_depths
 from cdw_keras.models.weights import Weights, fit_channels, naming_misfits, read_weights
 
 REPOSITORY = "timm/convnext_tiny.fb_in22k"
@@ -19,7 +19,7 @@ def build_convnext(
     input_shape: Shape = (224, 224, 3),
     num_classes: int = 5,
     weights: Weights = None,
-    short: bool = False,
+    pooled: bool = False,
 ) -> keras.Model:
     """Build ConvNeXt-Tiny from Keras's own layers, for inputs of 32 px or more.
 
@@ -27,9 +27,7 @@ def build_convnext(
         input_shape: Height, width and channels.
         num_classes: The number of logits.
         weights: None, "imagenet" (its 21,841 classes) or a safetensors file with timm's names.
-        short: Leave out the last two blocks, and give the mean activations of five depths to a
-            hidden layer. Frozen up to "features", that halves the errors of a linear head: the
-            last layers know objects, and the earlier ones know materials.
+        pooled: Leave out the last two blocks, and name the material from five depths.
     """
     pixels = keras.Input(input_shape, name="pixels")
     names = {"stem_conv": "stem.0", "stem_norm": "stem.1"}
@@ -40,21 +38,18 @@ def build_convnext(
             name, source = f"stage{stage}_down", f"stages.{stage}.downsample"
             names |= {f"{name}_norm": f"{source}.0", f"{name}_conv": f"{source}.1"}
             x = layers.Conv2D(width, 2, 2, name=f"{name}_conv")(_norm(x, f"{name}_norm"))
-        for index in range(1 if short and stage == 3 else count):
+        for index in range(1 if pooled and stage == 3 else count):
             name = f"stage{stage}_{index}"
             x = maps[name] = _block(x, name, f"stages.{stage}.blocks.{index}", names)
-    if short:
-        means = [layers.GlobalAveragePooling2D(name=f"{tap}_pool")(maps[tap]) for tap in _TAPS]
-        x = layers.Concatenate(name="features")(means)
-        x = layers.BatchNormalization(momentum=0.95, epsilon=1e-5, name="features_bn")(x)
-        x = layers.Dense(512, activation="gelu", name="hidden")(x)
+    if pooled:
+        x = pooled_depths([maps[tap] for tap in _TAPS], "gelu")
     else:
         x = _norm(layers.GlobalAveragePooling2D(name="pool")(x), "features")
         names["features"] = "head.norm"
     model = keras.Model(pixels, classification_head(x, num_classes), name="convnext")
     if weights is not None:
         tensors = read_weights(weights, REPOSITORY)
-        if len(tensors.get("head.fc.bias", ())) == num_classes and not short:
+        if len(tensors.get("head.fc.bias", ())) == num_classes and not pooled:
             names["logits"] = "head.fc"
         for name, source in names.items():
             with naming_misfits(model, name):

@@ -1,10 +1,12 @@
 """MobileNetV4-Conv-Small (Qin et al., 2024). Plain convolutions and ReLU suit int8."""
 
+import functools
+
 import keras
 import numpy as np
 from keras import KerasTensor, layers
 
-from cdw_keras.models.blocks import Shape, classification_head, conv_bn, normalise
+from cdw_keras.models.blocks import Shape, classification_head, conv_bn, normalise, pooled_depths
 from cdw_keras.models.weights import Weights, load_weights, read_weights
 
 REPOSITORY = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
@@ -25,6 +27,7 @@ def build_mobilenet_v4(
     num_classes: int = 5,
     weights: Weights = None,
     short: bool = False,
+    pooled: bool = False,
 ) -> keras.Model:
     """Build MobileNetV4-Conv-Small.
 
@@ -34,19 +37,27 @@ def build_mobilenet_v4(
         weights: None, "imagenet" or a safetensors file with timm's names.
         short: Stop at stride 16. The later stages hold nine tenths of the weights and add
             nothing on small crops, where texture and colour name the material.
+        pooled: Name the material from several depths, in place of the two wide last layers.
     """
     names: dict[str, tuple[str, str]] = {"stem": ("conv_stem", "bn1")}
     pixels = keras.Input(input_shape, name="pixels")
     x = conv_bn(normalise(pixels), 32, 3, "stem", stride=2)
+    maps = []
     for stage, widths in enumerate(_PLAIN):
         for index, width in enumerate(widths):
             name, source = f"stage{stage}_{index}", f"blocks.{stage}.{index}"
             names[name] = (f"{source}.conv", f"{source}.bn1")
             x = conv_bn(x, width, 1 if index else 3, name, stride=1 if index else 2)
+        maps.append(x)
     for stage, (width, blocks) in enumerate(_INVERTED[: 1 if short else 2], start=2):
         for index, block in enumerate(blocks):
             x = _inverted_bottleneck(x, width, block, stage, index, names)
-    if short:
+            maps += [x] if index % 3 == 2 else []
+    if pooled:
+        # Centred first, or the means would differ by less than int8's step.
+        centre = functools.partial(layers.BatchNormalization, momentum=0.9, epsilon=1e-5)
+        x = pooled_depths([centre(name=f"depth{i}_bn")(m) for i, m in enumerate(maps)], "relu")
+    elif short:
         x = layers.GlobalAveragePooling2D(name="pool")(x)
     else:
         x = conv_bn(x, 960, 1, "stage4_0")

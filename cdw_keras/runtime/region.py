@@ -76,6 +76,8 @@ class Region:
     @cached_property
     def pick_point(self) -> tuple[int, int]:
         """Of the pixels nearly as far from the edge as any, the closest to the centre of mass."""
+        if self.area == self.patch.size:  # such as a whole photo
+            return (self.box[0] + self.box[2] - 1) // 2, (self.box[1] + self.box[3] - 1) // 2
         patch, step = self._coarse
         depth = depth_inside(patch)
         ys, xs = np.divmod(np.flatnonzero(depth >= 0.9 * depth.max()), depth.shape[1])

@@ -79,8 +79,7 @@ class Activations:
         return values, self._pieces.target(index)
 
     def random(self, rng: np.random.Generator, _: Augment, index: int | None = None) -> Example:
-        index = self._pieces.pick(rng) if index is None else index
-        return self.whole(index, int(rng.integers(self._views)))
+        return self.whole(self._pieces.pick(rng, index), int(rng.integers(self._views)))
 
 
 def prepare_top(

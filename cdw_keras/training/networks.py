@@ -23,8 +23,9 @@ OwnNetworks = Mapping[str, keras.Model | Callable[[tuple, int], keras.Model]]
 
 _BACKBONES: dict[str, Callable[..., keras.Model]] = {
     "mobilenet-short": functools.partial(models.build_mobilenet_v4, short=True),
+    "mobilenet-pooled": functools.partial(models.build_mobilenet_v4, pooled=True),
     "mobilenet": models.build_mobilenet_v4,
-    "convnext-short": functools.partial(models.build_convnext, short=True),
+    "convnext-pooled": functools.partial(models.build_convnext, pooled=True),
     "convnext": models.build_convnext,
     "resnet18": functools.partial(models.build_resnet, depth=18),
     "resnet50": functools.partial(models.build_resnet50, improved=False),

@@ -27,8 +27,9 @@ Rate = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=32, le=2048, multiple_of=16)]
 Backbone = Literal[
     "mobilenet-short",
+    "mobilenet-pooled",
     "mobilenet",
-    "convnext-short",
+    "convnext-pooled",
     "convnext",
     "resnet18",
     "resnet50",
@@ -98,7 +99,7 @@ class ClassifierRecipe(StageRecipe):
     frozen: str = ""  # the last layer that does not train
     views: Count | Auto = "auto"  # of each piece, that the frozen layers or the teacher see
     teacher: str = ""  # a run whose classifier labels those views
-    teacher_share: Share = 0.5  # of the examples; the rest are new, with their given labels
+    teacher_share: Share = 0.35  # of the examples; the rest are new, with their given labels
     epochs: Count = 12
     steps: Count | Auto = "auto"
     batch_size: Count = 32

@@ -1,10 +1,13 @@
 """Choosing input sizes and schedules from the training data."""
 
+import contextlib
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from cdw_keras.data.dataset import Dataset, Sample
 from cdw_keras.errors import UserError
@@ -106,6 +109,12 @@ def _size_segmenter(settings: _Settings, stage: SegmenterRecipe, samples: list[S
     choose("segmenter.steps", steps)
 
 
+def _suits_convnext(weights: str) -> bool:
+    with contextlib.suppress(OSError, SafetensorError):  # The builder names what is wrong with it.
+        return "stem.0.weight" in safe_open(Path(weights).expanduser(), "np").keys()  # noqa: SIM118
+    return weights in ("auto", "imagenet")
+
+
 def _choose_network(settings: _Settings, recipe: Recipe, outlined: bool) -> None:
     """Whole photos get a frozen ConvNeXt, unless a setting implies a network that trains whole."""
     stage = recipe.classifier
@@ -114,10 +123,11 @@ def _choose_network(settings: _Settings, recipe: Recipe, outlined: bool) -> None
             "A teacher and augment.mix need every layer to train. Give `--set classifier.frozen=`."
         )
     implied = stage.teacher or stage.augment.mix or recipe.start_from
-    free = stage.network == "auto" and stage.weights in ("auto", "imagenet")
+    free = stage.network == "auto" and _suits_convnext(stage.weights)
     if free and not (outlined or implied or stage.frozen):
-        settings.update({"classifier.network": "convnext-short", "classifier.frozen": _POOLED})
-    network = settings.choose("classifier.network", "mobilenet-short" if outlined else "mobilenet")
+        settings.update({"classifier.network": "convnext-pooled", "classifier.frozen": _POOLED})
+    small = "mobilenet-short" if outlined else "mobilenet-pooled" if stage.teacher else "mobilenet"
+    network = settings.choose("classifier.network", small)
     weights = settings.choose("classifier.weights", "none" if network in BASELINES else "imagenet")
     if network in BASELINES and weights != "none":
         raise UserError(
@@ -137,7 +147,7 @@ def _size_classifier(settings: _Settings, recipe: Recipe, dataset: Dataset) -> N
         choose("classifier.steps", 1)  # With one material there is nothing to learn.
     if stage.sampling != "balanced":
         choose("classifier.steps", one_pass)
-    strong = settings["classifier.network"] == "convnext-short"
+    strong = settings["classifier.network"] == "convnext-pooled"
     if dataset.outlined:
         choose("classifier.margin", 1.15)
         choose("classifier.steps", int(np.clip(4 * one_pass, 40, max(150, one_pass))))

@@ -66,8 +66,8 @@ class Request:
             implied = {"size": earlier.classifier.size, "margin": earlier.classifier.margin}
             implied |= {"network": earlier.provenance.get("classifier", "own"), "weights": "none"}
             implied["learning_rate"] = 0.0003
-            if not recipe.classifier.frozen and (frozen := earlier.provenance.get("frozen")):
-                recipe = recipe.replace({"classifier.frozen": frozen})
+            if not recipe.classifier.frozen and "classifier.frozen" not in self.settings:
+                recipe = recipe.replace({"classifier.frozen": earlier.provenance.get("frozen", "")})
         if recipe.classifier.teacher and recipe.classifier.margin == "auto":  # the crops it knows
             taught = Spec.read(find_export(recipe.classifier.teacher)).classifier
             recipe = recipe.replace(

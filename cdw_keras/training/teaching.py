@@ -85,11 +85,11 @@ class Lessons:
     def random(
         self, rng: np.random.Generator, augment: Augment, index: int | None = None
     ) -> Example:
-        index = self.pieces.pick(rng) if index is None else index
+        index = self.pieces.pick(rng, index)
         if rng.random() >= self._share:
             crop, label = self.pieces.random(rng, augment, index)
             return self._shrunk(crop), label
         place = int(rng.integers(self._views)) * len(self.pieces) + index
-        view = np.rot90(self._store.read(place), rng.integers(4) if augment.rotate == 180 else 0)
+        view = np.rot90(self._store.read(place), int(rng.integers(4)) * (augment.rotate == 180))
         view = view[:, ::-1] if augment.flip and rng.random() < 0.5 else view
         return np.ascontiguousarray(view), self._targets[place]
