@@ -7,20 +7,24 @@ data, so they run once; each draw then trains a new head, on unaugmented photos 
 """
 
 import argparse
+import functools
 from dataclasses import replace
 from pathlib import Path
 
 import keras
 import numpy as np
 
+from cdw_keras.data.batches import stacked
 from cdw_keras.data.pieces import Pieces
 from cdw_keras.runs import Run
-from cdw_keras.training.frozen import Activations, split_after
+from cdw_keras.training.frozen import split_after
 from cdw_keras.training.networks import initial_network
 from cdw_keras.training.optimizers import build_optimizer
 from cdw_keras.training.recipe import load_recipe
+from cdw_keras.training.views import through
 
-DRAWS = 8
+DRAWS = 5
+STEPS = 50  # of an epoch, as `train` chooses for so few photos
 
 
 def main() -> None:
@@ -33,30 +37,35 @@ def main() -> None:
         parser.error("the run must have classifier.frozen = features")
     body, top = split_after(initial_network("classifier", recipe, run, {}), stage.frozen)
 
-    def read(split: str) -> tuple[np.ndarray, np.ndarray, list[str]]:
-        pieces = Pieces(dataset.split(split), run.spec.labels, run.spec.classifier)
-        kept = Activations(body, pieces, run.folder)
-        features = np.stack([kept.whole(index)[0] for index in range(len(kept))])
-        return features, pieces.classes, [name for name, _ in pieces.origins]
+    @functools.cache
+    def features(index: int) -> np.ndarray:
+        return body.predict_on_batch(photos.whole(index)[0][None].astype(np.float32))[0]
 
-    (features, classes, _), (test, truth, names) = read("train"), read("test")
-    clean = ~np.isin(names, list(run.leaking()))
+    photos = Pieces(dataset.split("train"), run.spec.labels, run.spec.classifier)
+    test = Pieces(dataset.split("test"), run.spec.labels, run.spec.classifier)
+    scored = np.stack(list(through(body, (test.whole(index)[0] for index in range(len(test))))))
+    clean = ~np.isin([name for name, _ in test.origins], list(run.leaking()))
     rng, count = np.random.default_rng(0), len(run.spec.labels)
-    stage, start = replace(stage, steps=50), top.get_weights()
+    orders = [
+        [rng.permutation(np.flatnonzero(photos.classes == label)) for label in range(count)]
+        for _ in range(DRAWS)
+    ]
+    stage, start = replace(stage, steps=STEPS), top.get_weights()
     loss = keras.losses.CategoricalCrossentropy(True, stage.label_smoothing)
     print(f"Mean and range of {DRAWS} draws; {len(test)} test photos, {clean.sum()} without leaks")
-    for photos in (10, 30, 90):
+    for size in (10, 30):
         scores = []
-        for _ in range(DRAWS):
-            each = (rng.permutation(np.flatnonzero(classes == c))[:photos] for c in range(count))
-            drawn = rng.choice(np.concatenate(list(each)), stage.epochs * 50 * stage.batch_size)
+        for order in orders:
+            drawn = np.concatenate([indices[:size] for indices in order])
+            shown = rng.choice(drawn, stage.epochs * STEPS * stage.batch_size).tolist()
+            inputs, targets = stacked((features(index), photos.target(index)) for index in shown)
             top.set_weights(start)
-            top.compile(build_optimizer(stage), loss, steps_per_execution=50)
-            top.fit(features[drawn], np.eye(count)[classes[drawn]], stage.batch_size, verbose=0)
-            right = np.argmax(top(test), axis=1) == truth
+            top.compile(build_optimizer(stage), loss, steps_per_execution=STEPS)
+            top.fit(inputs, targets, stage.batch_size, verbose=0)
+            right = np.argmax(top(scored), axis=1) == test.classes
             scores.append((right.mean(), right[clean].mean()))
-        shown = (f"{s.mean():.3f} ({s.min():.3f}–{s.max():.3f})" for s in np.transpose(scores))
-        print(f"{photos} a class:", *shown, flush=True)
+        texts = (f"{s.mean():.3f} ({s.min():.3f}–{s.max():.3f})" for s in np.transpose(scores))
+        print(f"{size} a class:", *texts, flush=True)
 
 
 if __name__ == "__main__":

@@ -22,11 +22,11 @@ def network(shape, outputs):
     import keras
     layers = keras.layers
     pixels = keras.Input(shape)
-    x = layers.Conv2D(4, 3, activation="relu")(layers.Rescaling(1 / 64, -2)(pixels))
+    x = layers.Conv2D(4, 3, activation="relu", name="conv")(layers.Rescaling(1 / 64, -2)(pixels))
     return keras.Model(pixels, layers.Dense(outputs)(layers.GlobalAveragePooling2D()(x)))
 
 def main():
-    data, out, devices = sys.argv[1:]
+    data, out, devices, *frozen = sys.argv[1:]
     strategy = None
     if devices == "2":
         import tensorflow as tf
@@ -35,6 +35,7 @@ def main():
         tf.config.set_logical_device_configuration(cpu, halves)
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     stage = {"size": 32, "epochs": 5, "steps": 12, "batch_size": 8, "learning_rate": 0.02}
+    stage |= {"frozen": frozen[0], "views": 2} if frozen else {}
     settings = {f"classifier.{key}": value for key, value in stage.items()}
     train(data, out, "synthetic", settings, True, {"classifier": network}, strategy)
     return 0
@@ -62,6 +63,13 @@ def assert_same_model(run, reference):
     confusion = "logs/classifier/confusion/epoch-005.csv"
     assert rows(run / confusion) == rows(reference / confusion)
     assert json.loads((run / "metrics.json").read_text())["test"]["accuracy"]["value"] > 0.85
+
+
+def test_frozen_layers_work_on_two_devices(script, photos, tmp_path):
+    done = python(script, photos, tmp_path / "run", 2, "conv")
+    assert (done.returncode, done.stderr) == (0, "")
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert metrics["test"]["accuracy"]["value"] > 0.85
 
 
 @contextlib.contextmanager

@@ -121,6 +121,18 @@ def test_the_bundled_model_is_small_and_runs_in_int8():
     assert model.predict(np.zeros((480, 640, 3), np.uint8)) == []
 
 
+def test_household_is_small_and_names_a_whole_photo(tmp_path):
+    assert sum(path.stat().st_size for path in (BUNDLED / "household").iterdir()) < 5e6
+    model = cdw_keras.load("household")
+    assert model.weights == "int8"
+    assert model.labels == ["cardboard", "glass", "metal", "paper", "plastic", "trash"]
+    photo = save(tmp_path / "a.png", texture(0, (91, 201)))
+    done = command("predict", "--model", "household", photo, "--out", tmp_path / "out")
+    assert (done.returncode, done.stderr) == (0, "")
+    (row,) = rows(tmp_path / "out/fragments.csv")
+    assert [row[key] for key in ("x1", "y1", "pick_x", "pick_y")] == ["201", "91", "100", "45"]
+
+
 @pytest.mark.network
 def test_a_device_install_from_git_predicts_without_tensorflow(tmp_path):
     assert python("-m", "venv", tmp_path / "env").returncode == 0

@@ -68,6 +68,11 @@ def test_the_bundled_model_holds_its_validation_scores(real):
         assert scores[key]["value"] > floor
 
 
+def test_household_holds_its_validation_scores(real):
+    scores = evaluate("household", real / "trashnet", "val")
+    assert scores["accuracy"]["value"] > 0.92 and scores["declined"]["value"] < 0.15
+
+
 def test_the_bundled_model_follows_other_sizes(real):
     model = cdw_keras.load("belt")
     photos = [read_image(sample.path) for sample in read_dataset(real / "belt/valid").samples[:25]]
