@@ -1,6 +1,6 @@
 """The mask AP that some minutes of training buy, for our recipes and for YOLO11n-seg.
 
-    python benchmarks/time_to_ap.py BELT --recipe quick --yolo-python YOLO_ENV/bin/python
+    python benchmarks/time_to_ap.py BELT --recipe default --yolo-python YOLO_ENV/bin/python
 
 Both get the same cleaned outlines and the same scorer. Our time is the whole `train` command;
 YOLO's is its training alone, on a schedule fitted to `--yolo-minutes`.

@@ -191,6 +191,7 @@ def test_mistakes_are_refused_before_a_run_folder_is_made(tmp_path, photos):
         (("--data", tmp_path / "few", *none), ("few", "Add photos")),
         (("--resume",), ("not a run folder",)),
         (("--recipe", "best"), ("best", "synthetic")),
+        (("--data", photos, "--recipe", "distil"), ("--teacher RUN",)),
         (("--data", photos), ("huggingface.co", "split.weights=none")),
         (("--data", photos, *none), ("huggingface.co", "classifier.weights=none")),
     ]:

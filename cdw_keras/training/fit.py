@@ -61,7 +61,7 @@ def fit_stages(
             else:
                 networks[name] = initial_network(name, recipe, run, own)
         if not file.exists():
-            _fit(name, TASKS[name](dataset, recipe, run, networks, strategy), recipe, run, strategy)
+            _fit(name, _TASKS[name](dataset, recipe, run, networks, strategy), recipe, run, strategy)
             with atomic(file) as partial:
                 networks[name].save(partial)  # Never compiled, so the file loads in plain Keras.
         run.checkpoint(name).unlink(missing_ok=True)
@@ -122,7 +122,7 @@ def _classifier_task(
     return _Task(network, draw, len(pieces), augment, validation, objective, pictures)
 
 
-TASKS = {"segmenter": _segmenter_task, "classifier": _classifier_task}
+_TASKS = {"segmenter": _segmenter_task, "classifier": _classifier_task}
 
 
 def _fit(name: str, task: _Task, recipe: Recipe, run: Run, strategy: Strategy) -> None:

@@ -84,6 +84,8 @@ class Request:
         recipe = self._asked(
             load_recipe(self.recipe or ("synthetic" if self.data is None else usual))
         )
+        if self.recipe in ("distil", "household") and not recipe.classifier.teacher:
+            raise UserError(f"--recipe {self.recipe} needs a teacher. Give --teacher RUN.")
         _choose_allocator(recipe)
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
