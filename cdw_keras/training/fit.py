@@ -61,7 +61,8 @@ def fit_stages(
             else:
                 networks[name] = initial_network(name, recipe, run, own)
         if not file.exists():
-            _fit(name, _TASKS[name](dataset, recipe, run, networks, strategy), recipe, run, strategy)
+            prepare = _segmenter_task if name == "segmenter" else _classifier_task
+            _fit(name, prepare(dataset, recipe, run, networks, strategy), recipe, run, strategy)
             with atomic(file) as partial:
                 networks[name].save(partial)  # Never compiled, so the file loads in plain Keras.
         run.checkpoint(name).unlink(missing_ok=True)
@@ -120,9 +121,6 @@ def _classifier_task(
         metrics = [keras.metrics.CategoricalAccuracy("accuracy"), pictures.metric]
     objective = {"loss": loss, "metrics": metrics}
     return _Task(network, draw, len(pieces), augment, validation, objective, pictures)
-
-
-_TASKS = {"segmenter": _segmenter_task, "classifier": _classifier_task}
 
 
 def _fit(name: str, task: _Task, recipe: Recipe, run: Run, strategy: Strategy) -> None:
