@@ -88,9 +88,19 @@ def test_a_whole_photo_lies_along_its_longer_side(shape, angle):
         assert abs(Region.of(framed).orientation) == pytest.approx(angle, abs=1e-3)
 
 
-def test_shrinking_averages_instead_of_aliasing():
-    stripes = np.tile(np.array([0, 0, 255], np.uint8), (900, 400))
+@pytest.mark.parametrize("shape", [(900, 1200), (901, 1203), (902, 1206), (1080, 1920)])
+def test_shrinking_averages_instead_of_aliasing(shape):
+    stripes = np.tile(np.array([0, 0, 255], np.uint8), (shape[0], shape[1] // 3))
     assert np.abs(resize(stripes, 100, 133).astype(int) - 85).max() < 20
+
+
+@pytest.mark.parametrize("shape", [(1080, 1920), (1082, 1926), (1081, 1920), (3024, 4032)])
+def test_shrinking_moves_nothing(shape):
+    image = np.zeros(shape, np.uint8)
+    image[700:900, 1500:1800] = 255
+    moments = cv2.moments(resize(image, 180, 320))
+    centre = np.array([moments["m01"], moments["m10"]]) / moments["m00"] + 0.5
+    assert centre == pytest.approx(np.multiply((800, 1650), (180, 320)) / shape, abs=0.1)
 
 
 def test_crops_keep_proportions_and_hide_what_they_should():

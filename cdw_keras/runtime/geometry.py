@@ -12,12 +12,16 @@ Hide = Literal["neighbours", "background"]
 
 
 def resize(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resize without aliasing: halve while the image is twice too large, then interpolate."""
+    """Resize without aliasing: by halvings, and one interpolation for the rest of the factor."""
     rows, columns = pixels.shape[:2]
     halvings = 0
     while min(rows // height, columns // width) >> (halvings + 1):
         halvings += 1
-    # OpenCV's area filter is fast only for a factor of exactly two, so odd factors go first.
+    # Halving is several times cheaper than any other factor, but it is exact only for even sides.
+    while halvings > 1 and rows % 2 == columns % 2 == 0:
+        rows, columns, halvings = rows // 2, columns // 2, halvings - 1
+        pixels = cv2.resize(pixels, (columns, rows), interpolation=cv2.INTER_LINEAR)
+    # The other factor comes before the remaining halvings, which smooth what it leaves uneven.
     for remaining in range(halvings, -1, -1):
         size = (width << remaining, height << remaining)
         if pixels.shape[1::-1] != size:

@@ -127,7 +127,7 @@ def _open_with_ffmpeg(source: str) -> cv2.VideoCapture:
 
 def _read(capture: cv2.VideoCapture) -> np.ndarray | None:
     found, pixels = capture.read()
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels) if found else None
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if found else None
 
 
 def _rate(capture: cv2.VideoCapture) -> float:
