@@ -10,7 +10,7 @@ from cdw_keras.errors import UserError
 if TYPE_CHECKING:
     from cdw_keras.runtime.pipeline import Model
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 __all__ = ["UserError", "load"]
 
 
