@@ -154,7 +154,7 @@ class _Film:
         canvas = draw_fragments(
             rgb, [f for _, f in pieces], labels, [number for number, _ in pieces]
         )
-        self._writer.write(cv2.resize(cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR, canvas), self._size))
+        self._writer.write(cv2.resize(cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR), self._size))
 
     def close(self) -> None:
         if self._writer:
