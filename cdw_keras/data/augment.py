@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 from collections.abc import Callable
 from typing import Annotated, Literal
 
@@ -112,12 +113,13 @@ class Augment:
         camera = A.Compose([blur, *(flaws if self.camera else ())])
 
         def change(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            chance = random.Random(int(rng.integers(2**31)))
             if rng.random() < self.recolour:
-                recolour.set_random_seed(int(rng.integers(2**31)))
+                recolour.set_random_state(rng, chance)
                 image = recolour(image=image)["image"]
                 if more := rng.uniform(-self.sharpness, self.sharpness):
                     image = cv2.addWeighted(image, 1 + more, cv2.blur(image, (3, 3)), -more, 0)
-            camera.set_random_seed(int(rng.integers(2**31)))
+            camera.set_random_state(rng, chance)
             return camera(image=image)["image"]
 
         return change

@@ -35,8 +35,8 @@ class Checkpoint(keras.callbacks.Callback):
     def restore(self, model: keras.Model) -> int:
         """Load the saved state, if any, into a compiled model. Returns the epochs done."""
         self.set_model(model)
+        model.optimizer.build(model.trainable_variables)  # or the first step is traced twice
         if self._state_file.exists():
-            model.optimizer.build(model.trainable_variables)
             try:
                 with np.load(self._state_file) as state:
                     for index, variable in enumerate(self._variables()):

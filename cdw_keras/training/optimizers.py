@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 
 from cdw_keras.training.recipe import ClassifierRecipe, SegmenterRecipe
 
@@ -25,18 +26,28 @@ class _PenalisedSGD(keras.optimizers.SGD):
         super().update_step(gradient, variable, learning_rate)
 
 
+class _Rates(keras.optimizers.schedules.LearningRateSchedule):
+    """A linear warm-up, and then a cosine or a constant, as a table.
+
+    Keras evaluates a schedule anew for each weight that decays. With `CosineDecay`'s branch that
+    takes seconds to trace, and a part of every step.
+    """
+
+    def __init__(self, stage: SegmenterRecipe | ClassifierRecipe) -> None:
+        total = int(stage.steps) * stage.epochs
+        warmup = int(total * stage.warmup)
+        angles = np.linspace(0, np.pi * (stage.schedule == "cosine"), total - warmup + 1)
+        shares = np.append(np.linspace(0, 1, warmup, endpoint=False), (1 + np.cos(angles)) / 2)
+        self._rates = keras.ops.convert_to_tensor(float(stage.learning_rate) * shares, "float32")
+
+    def __call__(self, step: Any) -> Any:
+        return self._rates[keras.ops.minimum(step, len(self._rates) - 1)]
+
+
 def build_optimizer(
     stage: SegmenterRecipe | ClassifierRecipe, precision: str = "float32"
 ) -> keras.optimizers.Optimizer:
-    total, peak = int(stage.steps) * stage.epochs, float(stage.learning_rate)
-    warmup = int(total * stage.warmup)
-    rate = keras.optimizers.schedules.CosineDecay(
-        0.0 if warmup else peak,
-        total - warmup,
-        alpha=float(stage.schedule == "constant"),
-        warmup_target=peak if warmup else None,
-        warmup_steps=warmup,
-    )
+    rate = _Rates(stage)
     if stage.optimizer == "sgd":
         optimizer = _PenalisedSGD(rate, stage.weight_decay)
     else:

@@ -34,9 +34,18 @@ def convert(
     # A classifier gets all crops at once; with a fixed batch the converter may build that in.
     batch = None if len(network.output_shape) == 2 else 1
     network = for_export(network, shape)
-    pixels = keras.Input(shape, batch, "float32" if weights == "int8" else "uint8", name="pixels")
-    fixed = keras.Model(pixels, network(keras.ops.cast(pixels, "float32")))
-    converter = tf.lite.TFLiteConverter.from_keras_model(fixed)
+
+    # With variables, the converter would spend most of its time on saving and loading them.
+    @tf.function(autograph=False)
+    def serve(pixels: tf.Tensor) -> list[tf.Tensor]:
+        with tf.init_scope():
+            values = [variable.numpy() for variable in network.variables]
+        with keras.StatelessScope(list(zip(network.variables, values, strict=True))):
+            return network(tf.cast(pixels, tf.float32), training=False)
+
+    pixels = tf.TensorSpec((batch, *shape), tf.float32 if weights == "int8" else tf.uint8, "pixels")
+    traced = serve.get_concrete_function(pixels)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], tf.Module())
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     if weights != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
