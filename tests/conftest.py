@@ -16,11 +16,13 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--network", action="store_true", help="also run the tests that download")
+    parser.addoption("--slow", action="store_true", help="also run the longest trainings")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("network") and not item.config.getoption("--network"):
-        pytest.skip("needs --network")
+    for name in ("network", "slow"):
+        if item.get_closest_marker(name) and not item.config.getoption(name):
+            pytest.skip(f"needs --{name}")
     if item.get_closest_marker("real_data") and not os.environ.get("CDW_KERAS_TEST_DATA"):
         pytest.skip("needs CDW_KERAS_TEST_DATA")
 

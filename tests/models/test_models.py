@@ -25,8 +25,12 @@ BUILDERS = {
     "mobilenet v1": (models.build_mobilenet_v1, (2, 3)),
 }
 
+LARGE = ("convnext", "improved resnet50", "vgg16")
 
-@pytest.mark.parametrize("name", BUILDERS)
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LARGE)) for name in BUILDERS]
+)
 def test_contract_build_fit_save_load_convert(tmp_path, name):
     build, output_shape = BUILDERS[name]
     keras.utils.set_random_seed(0)

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from helpers import OFFLINE, assert_refused, command, python, rows, save
 
+pytestmark = pytest.mark.slow
+
 # Without BatchNorm, which each replica computes for itself, sharding must not change the result.
 SCRIPT = """
 import sys

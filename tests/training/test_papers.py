@@ -19,6 +19,7 @@ from cdw_keras.evaluation.paired import difference, holm
 from cdw_keras.models.blocks import conv_bn
 from cdw_keras.training import load_recipe, train
 from cdw_keras.training.optimizers import build_optimizer
+from cdw_keras.training.recipe import ClassifierRecipe
 from cdw_keras.training.speedups import with_fused_norms
 
 OFFLINE_SPLIT = {"split.weights": "none", "classifier.size": 32}
@@ -39,6 +40,17 @@ def test_sgd_puts_the_l2_penalty_through_the_momentum():
     for _ in range(2):
         optimizer.apply([keras.ops.zeros((1, 1)), keras.ops.zeros(1)], [kernel, bias])
     assert (kernel.numpy().item(), bias.numpy().item()) == pytest.approx((0.95 - 0.045 - 0.0475, 1))
+
+
+@pytest.mark.parametrize("warmup", [0, 0.2])
+def test_the_rate_warms_up_and_falls_as_keras_s_cosine(warmup):
+    stage = ClassifierRecipe(epochs=2, steps=10, learning_rate=0.1, warmup=warmup)
+    optimizer, rising = build_optimizer(stage), int(20 * warmup)
+    peak = (0.0, 20 - rising, 0.0, "rate", 0.1, rising) if warmup else (0.1, 20)
+    for step in range(23):
+        optimizer.iterations.assign(step)
+        expected = float(keras.optimizers.schedules.CosineDecay(*peak)(step))
+        assert float(optimizer.learning_rate) == pytest.approx(expected, abs=1e-7)
 
 
 def test_fused_batch_norm_trains_like_keras():

@@ -20,6 +20,7 @@ from helpers import (
     save,
     snapshot,
     texture,
+    tiny_network,
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -136,8 +137,16 @@ def test_a_second_writer_is_refused(classified, tmp_path):
                 job()
 
 
-def test_a_ruined_int8_export_is_not_the_default(classified, tmp_path, monkeypatch):
-    run = Run.open(shutil.copytree(classified, tmp_path / "run"))
+@pytest.fixture(scope="module")
+def tiny_run(photos, tmp_path_factory):
+    stage = {"size": 32, "epochs": 2, "steps": 15, "learning_rate": 0.03}
+    settings = {f"classifier.{key}": value for key, value in stage.items()}
+    folder, own = tmp_path_factory.mktemp("tiny"), {"classifier": tiny_network}
+    return train(photos, folder, "synthetic", settings, networks=own).folder
+
+
+def test_a_ruined_int8_export_is_not_the_default(tiny_run, tmp_path, monkeypatch):
+    run = Run.open(shutil.copytree(tiny_run, tmp_path / "run"))
     convert = tflite.convert
 
     def ruin_int8(network, shape, weights, calibration):
@@ -155,8 +164,8 @@ def test_a_ruined_int8_export_is_not_the_default(classified, tmp_path, monkeypat
     assert "not the default: material accuracy falls" in (run.folder / "report.html").read_text()
 
 
-def test_export_rebuilds_a_damaged_export(classified, tmp_path):
-    run = shutil.copytree(classified, tmp_path / "run")
+def test_export_rebuilds_a_damaged_export(tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
     for name in ("classifier-int8.tflite", "model.json"):
         (run / "export" / name).write_bytes(b"x")
     done = command("export", "--model", run)
@@ -194,6 +203,7 @@ def test_an_existing_run_is_left_alone(trained, scenes):
     assert snapshot(trained) == before
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(classified, classifier_options, photos, tmp_path):
     run = tmp_path / "run"
     arguments = [sys.executable, "-m", "cdw_keras.train", "--out", run, *classifier_options]
@@ -270,7 +280,8 @@ def test_binary_masks_train_the_papers_unet_with_one_material(tmp_path):
     stage = {"network": "paper", "filters": [8, 16], "input_size": 64, "epochs": 2, "steps": 60}
     settings = {f"segmenter.{key}": value for key, value in stage.items()}
     settings |= {"classifier.epochs": 1, "classifier.steps": "auto", "classifier.size": 32}
-    run = train(tmp_path / "data", tmp_path / "run", "synthetic", settings)
+    own = {"classifier": tiny_network}
+    run = train(tmp_path / "data", tmp_path / "run", "synthetic", settings, networks=own)
     assert metrics_of(run.folder)["test"]["iou"]["value"] > 0.7
     assert {(f.label, f.confidence) for f in cdw_keras.load(run.folder).predict(image)} == {
         ("fragment", 1)
