@@ -39,7 +39,8 @@ _NO_WASTE = (
 )
 # Logits by which something else must fit better, for a thing to be no material. Crops say less.
 _PHOTO_MARGIN, _BELT_MARGIN = 1.0, 2.0
-_WEIGHTS = (0.6, 0.2, 1.5)  # of the words against the examples; the first is the usual one
+# Of the words against the examples. The first is the usual one.
+_PHOTO_WEIGHTS, _BELT_WEIGHTS = (0.6, 0.2, 1.5), (0.3, 0.1, 1.0)
 _PENALTY, _FOLDS = 0.03, 5
 _TORN = 0.25  # of two materials' pieces, which may as well be of the other
 
@@ -51,7 +52,7 @@ class Words:
     labels: list[str]
     own: np.ndarray  # materials × phrases × width
     others: np.ndarray  # of all that is no material: phrases × width
-    margin: float
+    on_a_belt: bool
 
     @staticmethod
     def of(materials: Mapping[str, str], on_a_belt: bool) -> Words:
@@ -76,8 +77,7 @@ class Words:
             alone = np.where(described[:, None, None], descriptions, own[:, :1])
             own = np.hstack([own, alone])
         others = named[count:][(means[count:] @ means[:count].T).max(axis=1) < _SYNONYM]
-        margin = _BELT_MARGIN if on_a_belt else _PHOTO_MARGIN
-        return Words([*materials], _SCALE * own, _SCALE * np.vstack([*others, no_waste]), margin)
+        return Words([*materials], _SCALE * own, _SCALE * np.vstack([*others, no_waste]), on_a_belt)
 
     def logits(self, vectors: np.ndarray) -> np.ndarray:
         return np.einsum("nw,mpw->nmp", vectors, self.own).max(axis=2)
@@ -108,15 +108,18 @@ class Head:
 def fit_head(words: Words, examples: np.ndarray, classes: np.ndarray, pool: np.ndarray) -> Head:
     """`pool` holds vectors of what is to be named. It shows which differences are large."""
     count = len(words.labels)
-    limits = np.full(count, words.margin)
+    margin = _BELT_MARGIN if words.on_a_belt else _PHOTO_MARGIN
+    limits = np.full(count, margin)
     if not len(classes):
         kernel = np.zeros((words.own.shape[2], count))
         return Head(words, 1, kernel, np.zeros(count), limits, np.zeros((0, count)))
     for label in np.unique(classes):  # What the user calls a material is one, whatever it fits.
         usual = np.quantile(words.strangeness(examples[classes == label]), 0.9)
-        limits[label] = max(words.margin, usual + 0.5)
+        limits[label] = max(margin, usual + 0.5)
     mean, whitening = whitened(pool)
     features, prior = (examples - mean) @ whitening, words.logits(examples)
+    lean = _lean(prior, classes) * words.on_a_belt
+    prior, weights = prior - lean, _BELT_WEIGHTS if words.on_a_belt else _PHOTO_WEIGHTS
     folds = np.argsort(classes, kind="stable").argsort() % _FOLDS
 
     def held_out(weight: float) -> np.ndarray:
@@ -125,14 +128,23 @@ def fit_head(words: Words, examples: np.ndarray, classes: np.ndarray, pool: np.n
             logits[out] += features[out] @ _fit(features[~out], classes[~out], weight * prior[~out])
         return logits
 
-    tried = {weight: held_out(weight) for weight in _WEIGHTS}
+    tried = {weight: held_out(weight) for weight in weights}
     # Another weight must get two more examples right than the usual one.
-    right = {
-        w: (tried[w].argmax(axis=1) == classes).sum() + 1.5 * (w == _WEIGHTS[0]) for w in tried
-    }
+    right = {w: (tried[w].argmax(axis=1) == classes).sum() + 1.5 * (w == weights[0]) for w in tried}
     weight = max(right, key=right.__getitem__)
     kernel = whitening @ _fit(features, classes, weight * prior)
-    return Head(words, weight, kernel, -mean @ kernel, limits, tried[weight])
+    return Head(words, weight, kernel, -mean @ kernel - weight * lean, limits, tried[weight])
+
+
+def _lean(prior: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """By how much the words favour each material that has examples, whichever of those is shown.
+
+    A rig's light and blur make all its pieces look more like one material than they are.
+    """
+    shown, lean = np.unique(classes), np.zeros(prior.shape[1])
+    means = np.mean([prior[classes == label][:, shown].mean(axis=0) for label in shown], axis=0)
+    lean[shown] = means - means.mean()
+    return lean
 
 
 def whitened(pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

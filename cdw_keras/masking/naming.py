@@ -77,6 +77,8 @@ def name_pieces(
     foreign |= _like_rejects(likeness, answers)
 
     whole = np.array([any(_is_whole(regions[i][n]) for i, n in views) for views in pieces])
+    areas = np.array([regions[i][n].area for (i, n), *_ in pieces], float)
+    whole |= areas >= np.median(areas[whole] if whole.any() else areas)  # It shows as much.
     untaught = ~_teachable(probabilities, whole, foreign)
 
     names: dict[Place, tuple[str, bool, float]] = {}
@@ -199,7 +201,7 @@ def _is_whole(region: Region) -> bool:
 
 
 def _teachable(probabilities: np.ndarray, whole: np.ndarray, foreign: np.ndarray) -> np.ndarray:
-    """A piece that the frame cuts is often misnamed. It teaches only if whole ones are few."""
+    """A scrap at the frame's edge is often misnamed. It teaches only if whole ones are few."""
     sure, best = (probabilities.max(axis=1) >= _SURE) & ~foreign, probabilities.argmax(axis=1)
     counts = np.bincount(best, sure & whole)
     return sure & (whole | (counts[best] < _ENOUGH))

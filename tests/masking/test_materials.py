@@ -25,6 +25,7 @@ from cdw_keras.data.readers import read_dataset
 from cdw_keras.evaluation import evaluate
 from cdw_keras.masking import make_masks, teacher
 from cdw_keras.masking.frames import telling_frames
+from cdw_keras.masking.head import Words, fit_head
 from cdw_keras.masking.materials import described
 from cdw_keras.masking.pieces import pieces_of
 from cdw_keras.masking.tracks import follow
@@ -102,6 +103,16 @@ def test_unknown_words_are_named_and_a_description_or_examples_settle_them(tmp_p
             save(data / f"few/{name}/{index}.png", scene(index, [(13, 13)], [colour], (26, 26))[0])
     make_masks(data, out, materials="type a,type b", examples=data / "few")
     assert names_in(out) == {("type a", "type b")} and sam.images == 4
+
+
+def test_examples_take_out_what_the_rig_adds_to_one_material_s_words():
+    rng, classes = np.random.default_rng(0), np.arange(60) % 2
+    vectors = np.column_stack([np.eye(3)[classes], np.ones(60), rng.normal(0, 1, (60, 8))])
+    own = 4 * np.eye(3, 12)
+    own[0, 3] = 30  # All pieces share the fourth feature.
+    words = Words(["a", "b", "c"], own[:, None], np.zeros((1, 12)), on_a_belt=True)
+    head = fit_head(words, vectors[:4], classes[:4], vectors)
+    assert np.mean(head.logits(vectors).argmax(axis=1) == classes) > 0.7
 
 
 def test_materials_that_look_alike_are_named_with_a_request_for_examples(tmp_path):
