@@ -33,10 +33,12 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--resume", action="store_true", help="continue an interrupted run")
     args = parser.parse_args(argv)
 
+    from cdw_keras.artifacts.run import Run
     from cdw_keras.data.readers import sources_of
     from cdw_keras.masking.materials import described
     from cdw_keras.training.job import train
     from cdw_keras.training.recipe import parse_settings
+    from cdw_keras.training.small import FOLDER
 
     options = {"segmenter.epochs": args.epochs, "classifier.epochs": args.epochs, "seed": args.seed}
     options |= {"start_from": args.start, "classifier.teacher": args.teacher}
@@ -54,7 +56,9 @@ def main(argv: list[str] | None = None) -> int:
     photos = str(run.folder / "data" / "test") if run.data == "data" else "PHOTOS"
     command = ["python", "-m", "cdw_keras.predict", "--model", str(run.folder), photos]
     print(f"Next: {shlex.join(command)} --out results")
-    if (
+    if Run.exists(small := run.folder / FOLDER):
+        print(f"For a small device, give --model {shlex.quote(str(small))}")
+    elif (
         run.spec.default_weights != "int8"
         and provenance.get("parameters", 0) > 5e6
         and run.data not in ("data", [])

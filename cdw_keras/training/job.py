@@ -19,6 +19,7 @@ from cdw_keras.artifacts.run import Run, default_folder
 from cdw_keras.data.readers import Data
 from cdw_keras.deploy.job import export_run
 from cdw_keras.masking.materials import Materials
+from cdw_keras.training import small
 from cdw_keras.training.materials import Teaching
 from cdw_keras.training.recipe import Recipe
 from cdw_keras.training.starting import Request
@@ -60,7 +61,8 @@ def train(
         examples: For the teacher: a folder with a folder of a few photos for each material.
 
     Returns:
-        The run, whose `folder` holds the report and the export.
+        The run, whose `folder` holds the report and the export. By default, whole photos also give
+        a small int8 model, as a second run in its subfolder `small`.
 
     Example:
         >>> from cdw_keras.training import train
@@ -85,7 +87,12 @@ def train(
             return teaching.export(folder)
         if teaching:
             request = teaching.label(folder, resume)
-        return _lead(request, folder, resume, strategy)
+        run = _lead(request, folder, resume, strategy)
+        if student := small.pending(run, request.data):
+            log.info("The large model is ready. It now teaches a small one.")
+            with locked(folder / small.FOLDER):
+                small.conclude(run, _lead(student, folder / small.FOLDER, True, strategy))
+        return run
 
 
 @contextlib.contextmanager
@@ -108,13 +115,15 @@ def _lead(request: Request, folder: Path, resume: bool, strategy: Strategy | Non
     if resume and (Run.exists(folder) or request.data is None):
         run = Run.open(folder)
         if run.finished:
-            log.info("%s is already finished; nothing was changed.", folder)
+            if not small.pending(run, None):
+                log.info("%s is already finished; nothing was changed.", folder)
             if strategy:
                 _distribute().from_chief(strategy, _packed(folder, "run.json", "metrics.json"))
             return run
         plan = request.reopen(run)
     else:
         plan = request.start(folder, resume)
+        small.promise(request, plan)
 
     from cdw_keras.training.fit import fit_stages
     from cdw_keras.training.summary import finish

@@ -8,7 +8,7 @@ import cv2
 import keras
 import numpy as np
 import pytest
-from helpers import COLOURS, rows, save, texture, tiny_network
+from helpers import COLOURS, rows, save, snapshot, texture, tiny_network
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
@@ -141,6 +141,38 @@ def test_a_student_follows_its_teacher_and_keeps_its_splits(classified, photos, 
     with pytest.raises(UserError, match="but the data has .*steel"):
         train(data, tmp_path / "other", "synthetic", settings, networks=own)
     assert not (tmp_path / "other").exists()
+
+
+def test_whole_photos_end_in_a_small_model_even_after_a_stop(photos, tmp_path, monkeypatch):
+    tiny = models.Backbone(lambda shape, outputs, **_: pooling_tiny(shape, outputs), True, 0.03)
+    for name in ("convnext-pooled", "mobilenet-pooled"):
+        monkeypatch.setitem(models.BACKBONES, name, tiny)
+    settings = {"split.weights": "none", "classifier.epochs": 2, "seed": 4}
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(teaching, "Lessons", stop)
+        train(photos, tmp_path / "run", settings=settings)
+    assert Run.open(tmp_path / "run").finished
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    large, small = train(out=moved, resume=True), Run.open(moved / "small")
+    assert large.folder == moved and small.finished and small.recipe["seed"] == 4
+    assert rows(small.folder / "splits.csv") == rows(moved / "splits.csv")
+    scores = {row["model"]: row["accuracy, test"][:5] for row in rows(moved / "models.csv")}
+    assert scores == {"large": f"{accuracy(moved):.3f}", "small": f"{accuracy(small.folder):.3f}"}
+    before = snapshot(moved)
+    train(out=moved, resume=True)
+    assert snapshot(moved) == before
+    chosen = train(photos, tmp_path / "chosen", settings=settings | {"classifier.size": 32})
+    assert not (chosen.folder / "small").exists()
+
+
+def pooling_tiny(shape, outputs):
+    model = tiny_network(shape, outputs)
+    model.layers[-2].name = "features"
+    return keras.Model(model.input, model.output)
 
 
 def test_a_teacher_counts_as_much_as_the_label_and_a_resume_reuses_its_answers(
