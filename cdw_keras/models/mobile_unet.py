@@ -51,6 +51,19 @@ def build_mobile_unet(
     return model
 
 
+def keep_statistics(model: keras.Model) -> None:
+    """Freeze the BatchNorm of an encoder that is already trained on belts.
+
+    A batch of a few windows has other statistics than whole frames, and training would first have
+    to make up for that.
+    """
+    for layer in model.layers:
+        if isinstance(layer, layers.BatchNormalization) and layer.name.startswith(
+            ("stem", "stage")
+        ):
+            layer.trainable = False
+
+
 def _up(x: KerasTensor, skip: KerasTensor, width: int, name: str) -> KerasTensor:
     x = conv_bn(x, width, 1, f"{name}_a")
     x = layers.UpSampling2D(interpolation="bilinear", name=f"{name}_enlarge")(x)

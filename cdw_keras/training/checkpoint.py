@@ -14,19 +14,22 @@ from cdw_keras._core.errors import UserError
 from cdw_keras._core.files import atomic, write_csv
 
 Logs = dict[str, Any]
+_NOISE = 1.5  # About two standard deviations of a single piece's loss, as a share of the mean.
 
 
 class Checkpoint(keras.callbacks.Callback):
     """Save all that a fit needs to continue, in one atomic file, and keep the best weights.
 
-    The best epoch is the last whose validation loss is within 3% of the lowest. Smaller
-    differences are noise on a small validation set, and later epochs have trained longer.
+    The best epoch is the last whose validation loss is within noise of the lowest, since later
+    epochs have trained longer. Noise is 3%, or more if validation has few `pieces`.
     With a `patience`, the fit stops after that many epochs without a new lowest loss.
     """
 
-    def __init__(self, state_file: Path, history_file: Path, patience: int = 0) -> None:
+    def __init__(
+        self, state_file: Path, history_file: Path, patience: int = 0, pieces: float = math.inf
+    ) -> None:
         super().__init__()
-        self._patience = patience
+        self._patience, self._noise = patience, max(0.03, _NOISE / math.sqrt(max(pieces, 1)))
         self._state_file, self._history_file = state_file, history_file
         self._best: list[np.ndarray] = []
         self.history: list[dict[str, float]] = []
@@ -88,7 +91,7 @@ class Checkpoint(keras.callbacks.Callback):
         seconds = round(time.monotonic() - self._started, 2)
         when = {"epoch": epoch + 1, "step": self.steps[-1]["step"], "seconds": seconds}
         self.history.append(when | {k: float(v) for k, v in logs.items()})
-        if logs["val_loss"] <= 1.03 * min(row["val_loss"] for row in self.history):
+        if logs["val_loss"] <= (1 + self._noise) * min(row["val_loss"] for row in self.history):
             self._best = self.model.get_weights()
         arrays: dict[str, Any] = {f"last{i}": v.numpy() for i, v in enumerate(self._variables())}
         arrays |= {f"best{i}": weight for i, weight in enumerate(self._best)}

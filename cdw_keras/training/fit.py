@@ -144,8 +144,9 @@ def _fit(name: str, task: _Task, plan: Plan, strategy: Strategy) -> None:
     recipe, run = plan.recipe, plan.run
     stage: SegmenterRecipe | ClassifierRecipe = getattr(recipe, name)
     steps = int(stage.steps)
+    pieces = sum(not o.disputed for sample in plan.dataset.split("val") for o in sample.outlines)
     checkpoint = callbacks.Checkpoint(
-        run.checkpoint(name), run.logs(name) / "history.csv", stage.patience
+        run.checkpoint(name), run.logs(name) / "history.csv", stage.patience, pieces
     )
 
     def batches(shard: Shard) -> tf.data.Dataset:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import shutil
 from collections.abc import Callable, Mapping
 
 import keras
@@ -15,6 +14,7 @@ from cdw_keras._core.names import fold
 from cdw_keras.artifacts.loading import weights_file
 from cdw_keras.artifacts.manifest import GENERAL, find_export, read_spec
 from cdw_keras.models.blocks import classification_head
+from cdw_keras.models.mobile_unet import keep_statistics
 from cdw_keras.models.weights import load_network
 from cdw_keras.runtime.spec import Spec
 from cdw_keras.training.frozen import split_after
@@ -40,7 +40,7 @@ def prepare_networks(plan: Plan, own: OwnNetworks) -> None:
         copy_start(plan, own)
     if plan.spec.segmenter and plan.recipe.segmenter.weights == "general":
         # A copy, so that a run that resumes after an upgrade is still the same run.
-        shutil.copyfile(GENERAL / "segmenter.keras", plan.run.start_file("segmenter"))
+        _store_start(load_network(GENERAL / "segmenter.keras"), "segmenter", plan)
     for stage in {"classifier", *own} & plan.spec.input_shapes.keys():
         network = initial_network(stage, plan, own)
         if stage == "classifier" and plan.recipe.classifier.frozen:
@@ -129,8 +129,14 @@ def copy_start(plan: Plan, own: OwnNetworks) -> None:
         model = load_network(weights_file(export, name, "keras"))
         if name == "classifier":
             model = _relabelled(model, earlier.labels, plan.spec)
-        with atomic(plan.run.start_file(name)) as partial:
-            model.save(partial)
+        _store_start(model, name, plan)
+
+
+def _store_start(model: keras.Model, name: str, plan: Plan) -> None:
+    if name == "segmenter" and plan.recipe.segmenter.network == "mobile":
+        keep_statistics(model)
+    with atomic(plan.run.start_file(name)) as partial:
+        model.save(partial)
 
 
 def _relabelled(model: keras.Model, labels: list[str], spec: Spec) -> keras.Model:

@@ -90,15 +90,15 @@ class SegmenterRecipe(StageRecipe):
     input_size: Side | Auto = "auto"
     """The input's longer side. `auto` gives the photos' proportions and the area of 320×320:
     more if the smallest tenth of the fragments would be under 14 px, and less if the median one
-    would be over 64 px. For `mobile` it is rounded up to a multiple of 32, as is `window`."""
+    would be over 48 px. For `mobile` it is rounded up to a multiple of 32, as is `window`."""
     window: Side | Auto = "auto"
     """The side of a training window. `auto` is twice a large fragment, from 64 to 144 px, or for
     `mobile` from 128 to 224; with another `sampling` than `balanced` it is the whole input."""
     epochs: Count = 20
     """Validation and a checkpoint follow each."""
     steps: Count | Auto = "auto"
-    """In an epoch. `auto` is 225; for `mobile`, as many pixels as the photos have, in 50 to 250
-    steps."""
+    """In an epoch. `auto` is 225; for `mobile`, as many pixels as the photos have and at least
+    four windows of each, in 50 to 250 steps."""
     batch_size: Count | Auto = "auto"
     """`auto` is 8 to 16 windows, by their size."""
     learning_rate: Rate | Auto = "auto"
@@ -107,7 +107,7 @@ class SegmenterRecipe(StageRecipe):
     """See `optimizer`."""
     min_objectness: Share | Auto = "auto"
     """Less certain fragments are dropped. With `auto` the export picks the middle one of those
-    with about the best F1 on validation."""
+    that do about best on validation, where a miss weighs about twice a false fragment."""
     augment: Augment = Augment()
 
 

@@ -120,7 +120,10 @@ def _choose_network(settings: Settings, recipe: Recipe, dataset: Dataset) -> Non
 
 
 def _extents(dataset: Dataset) -> list[int]:
-    return [outline.extent for sample in dataset.split("train") for outline in sample.outlines]
+    """Of the pieces that teach the classifier."""
+    return [
+        o.extent for sample in dataset.split("train") for o in sample.outlines if not o.disputed
+    ]
 
 
 def labels_of(recipe: Recipe, dataset: Dataset) -> list[str]:

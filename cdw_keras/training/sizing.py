@@ -17,8 +17,9 @@ from cdw_keras.training.settings import Settings, multiple, pass_steps
 
 _USUAL_SIDE = 320
 _SMALL_FRAGMENT = 14  # the tenth percentile should be at least this
-_LARGE_FRAGMENT = 64  # the median should be at most this
+_LARGE_FRAGMENT = 48  # the median should be at most this
 _PIXELS_PER_BATCH = 16 * 96**2
+_WINDOWS = 4  # of each photo in an epoch, at least
 _BY_STRIDE = {1: "paper", 4: "mobile"}
 
 
@@ -82,8 +83,9 @@ def resolve_segmenter(settings: Settings, samples: Sequence[Sample]) -> None:
     batch = choose("segmenter.batch_size", multiple(_PIXELS_PER_BATCH / window**2, 1, 8, 16))
     if sampling != "balanced":
         choose("segmenter.steps", pass_steps(sampling, len(samples), batch))
-    pixels = len(samples) * shape[0] * shape[1]
-    choose("segmenter.steps", multiple(pixels / batch / window**2, 5, 50, 250) if cells else 225)
+    # A photo of large pieces has few windows at its scale, and no less to teach.
+    windows = len(samples) * max(shape[0] * shape[1] / window**2, _WINDOWS)
+    choose("segmenter.steps", multiple(windows / batch, 5, 50, 250) if cells else 225)
 
 
 def _input_size(samples: Sequence[Sample], step: int, most_enlarged: float) -> int:

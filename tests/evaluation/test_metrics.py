@@ -52,6 +52,13 @@ def test_the_threshold_lies_in_the_middle_of_what_validation_allows(false, expec
     assert choose_min_objectness([replace(scored, guesses=guesses)]) == expected
 
 
+@pytest.mark.parametrize(("false", "kept"), [(2, True), (8, False)])
+def test_a_missed_piece_weighs_more_than_a_false_fragment(false, kept):
+    scored = image([("a", 0), ("a", 20)], [("a", 0, 1), ("a", 20, 1), *[("a", 40, 1)] * false])
+    guesses = [replace(g, objectness=0.4 if n else 0.9) for n, g in enumerate(scored.guesses)]
+    assert (choose_min_objectness([replace(scored, guesses=guesses)]) <= 0.4) == kept
+
+
 def test_scores_on_a_case_worked_by_hand():
     images = [
         image([("a", 0), ("b", 20), ("A", 40)], [("a", 0, 0.9), ("a", 22, 0.8), ("b", 80, 0.7)]),

@@ -18,6 +18,7 @@ from cdw_keras.runtime.spec import ClassifierSpec, Spec
 from cdw_keras.training import Recipe, callbacks, train
 from cdw_keras.training.networks import copy_start
 from cdw_keras.training.plan import Plan
+from cdw_keras.training.starting import Request
 
 SMALL = {"classifier.size": 32, "classifier.epochs": 3, "classifier.steps": 10}
 SMALL |= {"classifier.learning_rate": 0.03, "classifier.batch_size": 16}
@@ -149,6 +150,22 @@ def test_nan_and_patience_stop_a_fit_and_keep_the_checkpoint(tmp_path):
     assert len(fit(9, 1).history) == 4  # The first epoch was the best.
 
 
+@pytest.mark.parametrize(("pieces", "kept"), [(20, 3), (5000, 2)])
+def test_few_validation_pieces_do_not_choose_an_early_epoch_by_luck(tmp_path, pieces, kept):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+    model.compile("sgd", "mse")
+    checkpoint = callbacks.Checkpoint(tmp_path / "state.npz", tmp_path / "history.csv", 0, pieces)
+    checkpoint.restore(model)
+    checkpoint.set_params({"steps": 1})
+    for epoch, loss in enumerate([1.3, 1.0, 1.2, 2.0]):
+        model.set_weights([np.full((1, 1), epoch + 1)])
+        checkpoint.on_epoch_begin(epoch)
+        checkpoint.on_train_batch_end(0, {"loss": 1})
+        checkpoint.on_epoch_end(epoch, {"val_loss": loss})
+    checkpoint.restore_best()
+    assert model.get_weights()[0].item() == kept
+
+
 def test_a_new_head_keeps_the_labels_that_stay(tmp_path):
     spec = Spec(["asphalt", "Tiles", "bricks"], ClassifierSpec(64, 1.15, "neighbours", 0), None)
     run = Run(tmp_path, "", spec.labels, {})
@@ -162,6 +179,16 @@ def test_a_new_head_keeps_the_labels_that_stay(tmp_path):
     np.testing.assert_array_equal(
         new.layers[-1].kernel.numpy()[:, 1:], old.layers[-1].kernel.numpy()[:, [2, 0]]
     )
+
+
+def test_a_trained_encoder_keeps_its_statistics(scenes, tmp_path):
+    settings = {"split.weights": "none", "classifier.weights": "none"}
+    plan = Request(scenes, None, settings, {}).start(tmp_path, resume=False)
+    network = keras.saving.load_model(plan.run.start_file("segmenter"))
+    before = {weight.path: weight.numpy() for weight in network.weights}
+    network(texture(0, (64, 64))[None].astype("float32"), training=True)
+    moved = {w.path for w in network.weights if not np.array_equal(w.numpy(), before[w.path])}
+    assert moved and all(path.startswith("up") for path in moved)
 
 
 def test_fine_tuning_keeps_the_earlier_splits_and_joins_added_data(photos, tmp_path):
@@ -178,6 +205,7 @@ def test_fine_tuning_keeps_the_earlier_splits_and_joins_added_data(photos, tmp_p
     assert len(saved_dataset(Run.open(run.folder)).samples) == 70
 
 
+@pytest.mark.slow
 def test_the_fine_tuning_example_learns_new_materials_in_few_steps(scenes, tmp_path):
     short = [
         f"{stage}.{s}" for stage in ("segmenter", "classifier") for s in ("epochs=1", "steps=40")
@@ -191,6 +219,7 @@ def test_the_fine_tuning_example_learns_new_materials_in_few_steps(scenes, tmp_p
     assert not list((tmp_path / "run").glob("*.start.keras"))
 
 
+@pytest.mark.slow
 def test_the_custom_backbone_example_trains(tmp_path):
     from cdw_keras.data.synthetic import render_scene
 
@@ -211,12 +240,14 @@ def test_the_custom_backbone_example_trains(tmp_path):
     assert cdw_keras.load(tmp_path / "run").labels == ["fragment"]
 
 
+@pytest.mark.slow
 def test_the_own_fit_example_logs_its_confusion(tmp_path):
     example("own_fit", write_photos(tmp_path / "photos"), tmp_path / "logs")
     cells = rows(tmp_path / "logs/confusion/epoch-003.csv")
     assert sum(int(c["count"]) for c in cells if c["label"] == c["predicted"]) >= 7
 
 
+@pytest.mark.slow
 def test_the_depth_example_finds_what_only_depth_shows():
     assert float(example("depth_channel").split()[-1]) > 0.8
 
