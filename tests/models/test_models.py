@@ -1,9 +1,11 @@
 import functools
+import sys
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import python
 from safetensors.numpy import save_file
 
 from cdw_keras import UserError, models
@@ -54,6 +56,25 @@ def test_contract_build_fit_save_load_convert(tmp_path, name):
         np.testing.assert_allclose(
             lite(pixels[:count]), after[:count], atol=1e-3 * abs(after).max()
         )
+
+
+GROWTH = """
+import resource, keras
+from cdw_keras.deploy.formats.tflite import convert
+
+pixels = keras.Input((64, 64, 3))
+network = keras.Model(pixels, keras.layers.Dense(2048)(keras.layers.Flatten()(pixels)))
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+convert(network, (64, 64, 3), "float16")
+growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+print(1024 * growth / (4 * network.count_params()))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's measure of memory")
+def test_converting_a_large_network_takes_few_copies_of_its_weights():
+    assert float(python("-c", GROWTH).stdout) < 14
 
 
 def test_defaults_are_the_papers():

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
+from cdw_keras.models.blocks import is_large
 from cdw_keras.models.graph import for_export
 
 
@@ -34,18 +35,20 @@ def convert(
     # A classifier gets all crops at once; with a fixed batch the converter may build that in.
     batch = None if len(network.output_shape) == 2 else 1
     network = for_export(network, shape)
+    # The converter spends most of its time on saving and loading variables. Constants spare it
+    # that, but it holds many copies of them.
+    owner, large = tf.Module(), is_large(network)
+    owner.weights = [variable.value for variable in network.variables if large]
+    constants = [(variable, variable.numpy()) for variable in network.variables if not large]
 
-    # With variables, the converter would spend most of its time on saving and loading them.
     @tf.function(autograph=False)
     def serve(pixels: tf.Tensor) -> list[tf.Tensor]:
-        with tf.init_scope():
-            values = [variable.numpy() for variable in network.variables]
-        with keras.StatelessScope(list(zip(network.variables, values, strict=True))):
+        with keras.StatelessScope(constants):
             return network(tf.cast(pixels, tf.float32), training=False)
 
     pixels = tf.TensorSpec((batch, *shape), tf.float32 if weights == "int8" else tf.uint8, "pixels")
     traced = serve.get_concrete_function(pixels)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], tf.Module())
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], owner)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     if weights != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
