@@ -1,5 +1,6 @@
 """Naming the pieces of a masked folder, from words, examples and a person's corrections."""
 
+import itertools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,7 +60,8 @@ def name_pieces(
         return ["No piece was found. Check --roi, and that the pieces are in view."]
     areas = np.array([regions[i][n].area for (i, n), *_ in pieces], float)
     least = _SPECK * np.quantile(areas, 0.5, weights=areas**0.5, method="inverted_cdf")
-    pieces = [p for p, area in zip(pieces, areas, strict=True) if area >= least or said.keys() & p]
+    kept = (areas >= least) | [bool(said.keys() & views) for views in pieces]
+    pieces, areas = list(itertools.compress(pieces, kept)), areas[kept]
     answers = [next((said[place] for place in views if place in said), None) for views in pieces]
 
     taught = {n: answer.label for n, answer in enumerate(answers) if answer and answer.label}
@@ -77,7 +79,6 @@ def name_pieces(
     foreign |= _like_rejects(likeness, answers)
 
     whole = np.array([any(_is_whole(regions[i][n]) for i, n in views) for views in pieces])
-    areas = np.array([regions[i][n].area for (i, n), *_ in pieces], float)
     whole |= areas >= np.median(areas[whole] if whole.any() else areas)  # It shows as much.
     untaught = ~_teachable(probabilities, whole, foreign)
 
