@@ -6,18 +6,32 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
+
 from cdw_keras._core.errors import UserError
 from cdw_keras._core.parsing import read_json
 from cdw_keras.artifacts.formats import FORMATS, file_name, is_exported
 from cdw_keras.artifacts.manifest import REMEDY, SPEC_FILE, find_export, read_spec
 from cdw_keras.artifacts.run import Run
+from cdw_keras.runtime.backends import Network
 from cdw_keras.runtime.calibration import CALIBRATION_FILE, Calibration
 from cdw_keras.runtime.pipeline import Model
-from cdw_keras.runtime.spec import Spec
+from cdw_keras.runtime.spec import FEATURE_SET, Spec
 
 CHECKS_FILE = "checks.json"
 _CPU_INFO = Path("/proc/cpuinfo")
 _SMALL = 5e6  # parameters; above this, four times the memory is too high a price
+
+
+class _WithStoredFeatures(Network):
+    """A network's logits, with the features of the file that an earlier release calibrated."""
+
+    def __init__(self, network: Network, stored: Network) -> None:
+        self._network, self._stored = network, stored
+        self.input_shape, self.channels = network.input_shape, network.channels
+
+    def outputs(self, batch: np.ndarray) -> list[np.ndarray]:
+        return [self._network(batch), *self._stored.outputs(batch)[1:]]
 
 
 def weights_file(export: Path, stage: str, weights: str) -> Path:
@@ -70,16 +84,22 @@ def open_model(
             f"{folder} has no {weights!r} weights. Choose from: {', '.join(offered)}."
             + f" Or export its run with --format {weights}." * bool(optional)
         )
-    networks = {}
-    for stage, shape in spec.input_shapes.items():
-        path = _checked(weights_file(folder, stage, weights), spec)
-        networks[stage] = FORMATS[weights].opener().open_network(path, shape, threads, delegate)
-        if networks[stage].input_shape != shape:
+
+    def opened(stage: str, weights: str) -> Network:
+        path, shape = _checked(weights_file(folder, stage, weights), spec), spec.input_shapes[stage]
+        network: Network = FORMATS[weights].opener().open_network(path, shape, threads, delegate)
+        if network.input_shape != shape:
             raise UserError(f"{path} does not take the input that {SPEC_FILE} states. {REMEDY}")
+        return network
+
+    networks = {stage: opened(stage, weights) for stage in spec.input_shapes}
     if networks["classifier"].channels != len(spec.labels):
         raise UserError(f"{folder / SPEC_FILE} lists the wrong number of labels. {REMEDY}")
     calibration = None
     if CALIBRATION_FILE in spec.sha256:
         content = _checked(folder / CALIBRATION_FILE, spec).read_bytes()
         calibration = Calibration.from_dict(json.loads(content))
+        if spec.feature_set != FEATURE_SET and not FORMATS[weights].backend:
+            stored = opened("classifier", "float32")
+            networks["classifier"] = _WithStoredFeatures(networks["classifier"], stored)
     return Model(spec, networks, weights, calibration)

@@ -23,7 +23,11 @@ def _with_one_pass(content: Content, _: Path) -> Content:
     return content
 
 
-MANIFEST = Format(SPEC_FILE, REMEDY, [unchanged, _with_one_pass])
+def _with_first_features(content: Content, _: Path) -> Content:
+    return content | {"feature_set": 1}
+
+
+MANIFEST = Format(SPEC_FILE, REMEDY, [unchanged, _with_one_pass, _with_first_features])
 
 
 def read_spec(folder: Path) -> Spec:

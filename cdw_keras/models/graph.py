@@ -42,7 +42,9 @@ def for_export(network: keras.Model, shape: tuple[int, int, int]) -> keras.Model
     """A segmenter as it is, or a classifier with three depths' mean activations after its logits.
 
     The runtime tells novelty by them. The last layer alone would not do: training makes it blind
-    to all that parts no two classes. A classifier with several outputs brings its own.
+    to all that parts no two classes. The means are of the maps' middles, since a crop's rim shows
+    the ground, the outline and the neighbours. A classifier with several outputs brings its own.
+    A change here needs a new `FEATURE_SET`.
     """
     if len(network.outputs) > 1 or len(network.output_shape) != 2:
         return network
@@ -52,14 +54,20 @@ def for_export(network: keras.Model, shape: tuple[int, int, int]) -> keras.Model
     every = [tensor for _, tensor in maps]
     ends = [t for layer, t in maps if isinstance(layer, (*merges, keras.layers.ReLU))] or every
     joins = [t for layer, t in maps if isinstance(layer, merges)] or ends
-    chosen = [ends[len(ends) // 5], joins[len(joins) // 4], every[-1]] if maps else []
+    # The last map need not be the deepest: a head may read several depths.
+    chosen = [ends[len(ends) // 5], joins[len(joins) // 4], joins[-1]] if maps else []
     # Named, since an automatic name may be one that a network from another process already has.
     features = [
-        keras.layers.GlobalAveragePooling2D(name=f"novelty_features{index}")(tensor)
+        keras.layers.GlobalAveragePooling2D(name=f"novelty_features{index}")(_middle(tensor))
         for index, tensor in enumerate({id(tensor): tensor for tensor in chosen}.values())
     ]
-    features = [f[:, :_FEATURES] if f.shape[1] > _FEATURES else f for f in features]
     return keras.Model(twin.input, [twin.output, *features])
+
+
+def _middle(maps: KerasTensor) -> KerasTensor:
+    _, height, width, channels = maps.shape
+    rows, columns = (slice(side // 4, side - side // 4) for side in (height, width))
+    return maps[:, rows, columns, : min(channels, _FEATURES)]
 
 
 def _by_rows(layer: keras.Operation, pixels: KerasTensor) -> keras.Operation:

@@ -5,6 +5,8 @@ from typing import Any, get_args
 
 from cdw_keras.runtime.geometry import Hide
 
+FEATURE_SET = 2  # numbers the choice of features that `models.graph.for_export` makes
+
 
 @dataclass(frozen=True)
 class SegmenterSpec:
@@ -48,6 +50,7 @@ class Spec:
     sha256: dict[str, str] = field(default_factory=dict)  # by file name
     provenance: dict[str, Any] = field(default_factory=dict)
     licence: str = ""
+    feature_set: int = FEATURE_SET  # of the classifier's further outputs, and so of its calibration
 
     @property
     def input_shapes(self) -> dict[str, tuple[int, int, int]]:

@@ -14,8 +14,10 @@ import cdw_keras
 from cdw_keras import UserError
 from cdw_keras.artifacts.manifest import BUNDLED
 from cdw_keras.artifacts.run import Run
+from cdw_keras.data.synthetic import render_scene
 from cdw_keras.evaluation.job import evaluate
 from cdw_keras.models.weights import load_network
+from cdw_keras.runtime.region import Region
 from cdw_keras.training import load_recipe, train
 
 
@@ -35,6 +37,16 @@ def test_a_stored_run_opens_whole(tmp_path, version):
         assert scores["iou"]["value"] == pytest.approx(stored["scores"]["iou"], abs=0.02)
     assert load_recipe(run / "recipe.toml").segmenter.filters == (8, 16)
     assert train(out=run, resume=True).finished
+
+
+@pytest.mark.parametrize("weights", ["keras", "savedmodel"])
+def test_a_stored_calibration_gets_the_features_that_it_was_fitted_to(tmp_path, weights):
+    run, rgb = unpacked(3, tmp_path), render_scene(5, (128, 128))[0]
+    regions = [Region((20, 20, 70, 90), np.ones((70, 50), bool), rgb.shape[:2])]
+    found, stored = (
+        cdw_keras.load(run, weights=w).assess(rgb, regions) for w in (weights, "float32")
+    )
+    np.testing.assert_allclose(found[1], stored[1], atol=0.01)
 
 
 COMMANDS = """

@@ -31,8 +31,7 @@ class FunctionNetwork(Network):
     def __init__(self, function: Any, owner: Any = None) -> None:
         self._function, self._owner = function, owner
         self.input_shape = tuple(function.input_signature[0].shape[1:])
-        self.signature = function.get_concrete_function().structured_outputs
-        self.channels = self.signature["logits"].shape[-1]
+        self.channels = function.get_concrete_function().structured_outputs["logits"].shape[-1]
 
     def outputs(self, batch: np.ndarray) -> list[np.ndarray]:
         named = self._function(pixels=tf.constant(never_alone(batch)))

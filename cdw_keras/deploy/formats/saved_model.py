@@ -9,12 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from cdw_keras._core.errors import UserError
-from cdw_keras.artifacts.formats import file_name
 from cdw_keras.artifacts.manifest import REMEDY
 from cdw_keras.deploy.formats.native import FunctionNetwork, serving_function
 from cdw_keras.deploy.formats.untrusted import require_arithmetic_only
 from cdw_keras.runtime.backends import Network
-from cdw_keras.runtime.backends.lite import LiteNetwork
 
 
 def write(
@@ -30,26 +28,12 @@ def write(
     archive.write_out(str(path), verbose=False)
 
 
-class _WithLiteFeatures(FunctionNetwork):
-    """A classifier of release 0.4 or earlier has logits alone. Its TFLite twin has the features."""
-
-    twin: Network
-
-    def outputs(self, batch: np.ndarray) -> list[np.ndarray]:
-        return super().outputs(batch) + self.twin.outputs(batch)[1:]
-
-
 def open_network(path: Path, *_: Any) -> Network:
     try:
         require_arithmetic_only(path)
         module = tf.saved_model.load(str(path))
-        network = FunctionNetwork(module.serving_default, module)
-        if path.name == "classifier" and len(network.signature) == 1:
-            network = _WithLiteFeatures(module.serving_default, module)
-            twin = path.parents[1] / file_name(path.name, "float32")
-            network.twin = LiteNetwork(twin.read_bytes())
+        return FunctionNetwork(module.serving_default, module)
     except UserError:
         raise
     except (OSError, ValueError, RuntimeError, tf.errors.OpError) as error:
         raise UserError(f"{path} is missing or damaged. {REMEDY}") from error
-    return network
