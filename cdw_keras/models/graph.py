@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import KerasTensor
 
-_FEATURES = 128  # at most, from each depth
+_FEATURES = 96  # at most, in each vector
 
 
 class Call(NamedTuple):
@@ -42,9 +42,10 @@ def for_export(network: keras.Model, shape: tuple[int, int, int]) -> keras.Model
     """A segmenter as it is, or a classifier with three depths' mean activations after its logits.
 
     The runtime tells novelty by them. The last layer alone would not do: training makes it blind
-    to all that parts no two classes. The means are of the maps' middles, since a crop's rim shows
-    the ground, the outline and the neighbours. A classifier with several outputs brings its own.
-    A change here needs a new `FEATURE_SET`.
+    to all that parts no two classes. The middle of each map shows the material. All of the first
+    map is averaged too, since its rim shows the rig. A change here needs a new `FEATURE_SET`.
+
+    A classifier with several outputs brings its own.
     """
     if len(network.outputs) > 1 or len(network.output_shape) != 2:
         return network
@@ -56,18 +57,19 @@ def for_export(network: keras.Model, shape: tuple[int, int, int]) -> keras.Model
     joins = [t for layer, t in maps if isinstance(layer, merges)] or ends
     # The last map need not be the deepest: a head may read several depths.
     chosen = [ends[len(ends) // 5], joins[len(joins) // 4], joins[-1]] if maps else []
+    views = [*chosen[:1], *map(_middle, {id(tensor): tensor for tensor in chosen}.values())]
     # Named, since an automatic name may be one that a network from another process already has.
     features = [
-        keras.layers.GlobalAveragePooling2D(name=f"novelty_features{index}")(_middle(tensor))
-        for index, tensor in enumerate({id(tensor): tensor for tensor in chosen}.values())
+        keras.layers.GlobalAveragePooling2D(name=f"novelty_features{index}")(view)
+        for index, view in enumerate(views)
     ]
+    features = [f[:, :_FEATURES] if f.shape[1] > _FEATURES else f for f in features]
     return keras.Model(twin.input, [twin.output, *features])
 
 
 def _middle(maps: KerasTensor) -> KerasTensor:
-    _, height, width, channels = maps.shape
-    rows, columns = (slice(side // 4, side - side // 4) for side in (height, width))
-    return maps[:, rows, columns, : min(channels, _FEATURES)]
+    rows, columns = (slice(side // 4, side - side // 4) for side in maps.shape[1:3])
+    return maps[:, rows, columns]
 
 
 def _by_rows(layer: keras.Operation, pixels: KerasTensor) -> keras.Operation:

@@ -82,7 +82,8 @@ def prepare_top(
     """Stop drawing the pieces whose labels look wrong, and return cross-validated probabilities.
 
     If pretrained layers are to be tuned, the last layer is first fitted alone: a head that starts
-    right leaves them undisturbed (Kumar et al., 2022).
+    right leaves them undisturbed (Kumar et al., 2022). So is a last layer that is all that trains,
+    which small steps would not bring to the features' scale.
     """
     head, classes, tuning = top.layers[-1], pieces.classes, len(top.input_shape) > 2
     rows: Iterable[np.ndarray] = (kept.whole(index)[0] for index in range(len(pieces)))
@@ -95,6 +96,6 @@ def prepare_top(
     if wrong.any():
         log.info("  %d of %d labels look wrong, and are not trained on", wrong.sum(), len(wrong))
     pieces.avoid(wrong)
-    if tuning:
+    if tuning or len(top.trainable_weights) == len(head.weights):
         head.set_weights(fit_probe(features[~wrong], classes[~wrong], head.units, smoothing))
     return probabilities

@@ -12,6 +12,7 @@ from cdw_keras import UserError, models
 from cdw_keras.deploy.formats import saved_model
 from cdw_keras.deploy.formats.tflite import convert
 from cdw_keras.deploy.formats.untrusted import require_arithmetic_only
+from cdw_keras.models.graph import for_export
 from cdw_keras.runtime.backends.lite import LiteNetwork
 
 BUILDERS = {
@@ -19,6 +20,7 @@ BUILDERS = {
     "slim unet": (functools.partial(models.build_unet, slim=True), (2, 19, 23, 3)),
     "mobilenet": (models.build_mobilenet_v4, (2, 3)),
     "convnext": (functools.partial(models.build_convnext, pooled=True), (2, 3)),
+    "efficientnet": (models.build_efficientnet, (2, 3)),
     "pooled mobilenet": (functools.partial(models.build_mobilenet_v4, pooled=True), (2, 3)),
     "resnet18": (functools.partial(models.build_resnet, depth=18), (2, 3)),
     "improved resnet50": (models.build_resnet50, (2, 3)),
@@ -27,7 +29,7 @@ BUILDERS = {
     "mobilenet v1": (models.build_mobilenet_v1, (2, 3)),
 }
 
-LARGE = ("convnext", "improved resnet50", "vgg16")
+LARGE = ("convnext", "efficientnet", "improved resnet50", "vgg16")
 
 
 @pytest.mark.parametrize(
@@ -110,6 +112,33 @@ def test_convnext_gives_timms_logits():
     logits = np.asarray(models.build_convnext((96, 96, 3), 21841, "imagenet")(waves()))
     expected = [-0.7644, 0.6074, 1.0044, 0.3898, -0.9083]  # every 5000th
     np.testing.assert_allclose(logits[0, ::5000], expected, atol=0.002)
+
+
+@pytest.mark.network
+def test_efficientnet_gives_timms_features():
+    model = models.build_efficientnet((96, 96, 3), weights="imagenet")
+    features = np.asarray(keras.Model(model.input, model.get_layer("features").output)(waves()))
+    expected = [0.0583, -0.1271, -0.1488, 0.965, -0.2439]  # every 1000th
+    np.testing.assert_allclose(features[0, ::1000], expected, atol=0.002)
+
+
+def test_novelty_reads_the_deepest_block_of_a_network_with_a_head_on_several_depths():
+    model = models.build_mobilenet_v4((64, 64, 3), pooled=True)
+    exported = for_export(model, (64, 64, 3))
+    before = exported(waves()[:, :64, :64])[-1]
+    model.get_layer("stage3_5_pw_proj_bn").beta.assign_add(np.ones(128))
+    np.testing.assert_allclose(exported(waves()[:, :64, :64])[-1], before + 1, atol=0.01)
+
+
+def test_novelty_sees_a_crops_middle_apart_from_its_rim():
+    pixels = keras.Input((16, 16, 3))
+    maps = keras.layers.Conv2D(4, 1)(pixels)
+    model = keras.Model(pixels, keras.layers.GlobalAveragePooling2D()(maps))
+    crops = np.ones((3, 16, 16, 3), np.float32)
+    crops[1, :4], crops[2, 6:10] = 0, 0
+    _, whole, (plain, rimmed, crossed) = map(np.asarray, for_export(model, (16, 16, 3))(crops))
+    assert np.allclose(plain, rimmed) and not np.allclose(plain, crossed)
+    assert not np.allclose(whole[0], whole[1])
 
 
 @pytest.mark.network

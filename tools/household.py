@@ -1,0 +1,161 @@
+"""Distil `household` from SigLIP 2: a frozen EfficientNet, and a head fitted to the teacher.
+
+    python tools/household.py TRASHNET LABTRASH BELT --out runs/household
+
+OUT is then a run on TrashNet, for `tools/bundle.py`. It takes about 35 minutes on one AVX2 core.
+"""
+
+import argparse
+import hashlib
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import scipy.linalg
+from scipy.special import softmax
+
+import cdw_keras
+from cdw_keras.artifacts.seen import Seen, Use
+from cdw_keras.data.augment import STILL, Augment
+from cdw_keras.data.dataset import Sample
+from cdw_keras.data.pieces import Pieces
+from cdw_keras.data.readers import read_dataset
+from cdw_keras.deploy.formats.tflite import convert
+from cdw_keras.deploy.job import export_run
+from cdw_keras.evaluation.matching import compare
+from cdw_keras.masking import teacher
+from cdw_keras.masking.head import Words, fit_head
+from cdw_keras.runtime.backends.lite import LiteNetwork
+from cdw_keras.runtime.region import ious
+from cdw_keras.training import load_recipe
+from cdw_keras.training.networks import initial_network
+from cdw_keras.training.plan import Plan
+from cdw_keras.training.starting import Request
+from cdw_keras.training.summary import finish
+
+SETTINGS = {
+    "licence": "CC BY 4.0",
+    "classifier.network": "efficientnet-pooled",
+    "classifier.frozen": "features",
+    "classifier.size_limit": teacher.SIZE,
+    "classifier.min_confidence": 0.75,  # It declines about a tenth of the validation photos.
+}
+UNLABELLED, RUBBLE = "unlabelled", "rubble"
+SURE = 0.8  # the teacher's probability from which its name for an unlabelled piece is taken
+PENALTY = 0.15
+
+
+def pieces_of(frames: list[Sample], names: dict[str, str]) -> Iterator[Sample]:
+    """The whole pieces that `belt` outlines, with their labels in `names`, or UNLABELLED."""
+    for image in compare(cdw_keras.load("belt"), frames):
+        (height, width), found = image.sample.shape, [guess.outline for guess in image.guesses]
+        regions = [outline.region(image.sample.shape) for outline in found]
+        near = {n for iou, n, _ in ious(regions, image.sample.regions()) if iou > 0.05}
+        labels = {n: UNLABELLED for n, o in enumerate(found) if n not in near}
+        labels = {n: name for n, name in labels.items() if found[n].area > 0.01 * height * width}
+        labels |= {n: names[image.labels[truth]] for truth, n in image.pairs.items()}
+        outlines = (
+            replace(o, label=labels.get(n, ""))
+            for n, o in enumerate(found)
+            if min(*o.box[:2], width - o.box[2], height - o.box[3]) > 3
+        )
+        yield replace(image.sample, outlines=tuple(outlines))
+
+
+def views(pieces: Pieces, network: LiteNetwork, augment: Augment, seed: int) -> np.ndarray:
+    colours, rng = augment.colours(), np.random.default_rng(seed)
+    crops = (colours(pieces.random(rng, augment, n)[0], rng) for n in range(len(pieces)))
+    return np.concatenate([network(crop[None]) for crop in crops])
+
+
+def standardised(logits: np.ndarray) -> np.ndarray:
+    centred = logits - logits.mean(axis=1, keepdims=True)
+    return centred / centred.std()
+
+
+def lessons(plan: Plan, sets: list[Pieces]) -> tuple[np.ndarray, np.ndarray]:
+    """Each piece's wanted logits, half from its label and half from the teacher, and its weight.
+
+    Rubble is none of the materials, so it gets even odds. A doubtful name weighs nothing.
+    """
+    labels = plan.run.labels
+    count, classes = len(labels), np.concatenate([pieces.classes for pieces in sets])
+    crops = (p.random(np.random.default_rng(0), STILL, n)[0] for p in sets for n in range(len(p)))
+    asked = classes <= count
+    vectors = teacher.image_vectors(
+        (c for c, a in zip(crops, asked, strict=True) if a), asked.sum()
+    )
+    known = classes[asked] < count
+    words = Words.of(dict.fromkeys(labels, ""), on_a_belt=False)
+    logits = fit_head(words, vectors[known], classes[asked][known], vectors).logits(vectors)
+    names = np.where(known, classes[asked], logits.argmax(axis=1))
+    sure = known | (softmax(logits, axis=1).max(axis=1) >= SURE)
+    print("The teacher adds", dict(zip(labels, np.bincount(names, sure & ~known), strict=True)))
+    targets, weights = np.zeros((len(classes), count), np.float32), np.ones(len(classes))
+    targets[asked] = standardised(logits) + standardised(np.eye(count)[names])
+    weights[asked] = sure * (np.bincount(names, sure)[names] / (sure.sum() / count)) ** -0.5
+    return targets, weights
+
+
+def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """A kernel and a bias. It is better on new kinds of item than logistic regression is."""
+    mean, middle = (np.average(rows, 0, weights) for rows in (features, targets))
+    spread = features.std(axis=0)
+    spread += np.median(spread) / 2
+    roots = np.sqrt(weights / weights.sum())[:, None]
+    inputs = ((features - mean) / spread * roots).astype(np.float32)
+    gram = inputs.T @ inputs + PENALTY * np.eye(len(spread))
+    kernel = scipy.linalg.solve(gram, inputs.T @ ((targets - middle) * roots), assume_a="pos")
+    kernel /= spread[:, None]
+    return [kernel, middle - mean @ kernel]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    for name in ("trashnet", "labtrash", "belt"):
+        parser.add_argument(name)
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("cdw_keras").setLevel(logging.INFO)
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    recipe = load_recipe("household").replace(SETTINGS)
+    plan = Request(args.trashnet, recipe, {}, {}).start(args.out, resume=False)
+    labtrash, belt = (read_dataset(path) for path in (args.labtrash, args.belt))
+    plain = {name: name.rpartition("_")[2] for name in labtrash.counts()}  # one plastic
+    frames = [*pieces_of(labtrash.split("train")[::2], plain)]
+    frames += pieces_of(belt.split("train")[::10], dict.fromkeys(belt.counts(), RUBBLE))
+    labels, augment = [*plan.run.labels, UNLABELLED, RUBBLE], recipe.classifier.augment
+    photo = plan.spec.classifier
+    sets = [
+        Pieces.for_training(samples, labels, crop, augment, args.out)
+        for samples, crop in (
+            (plan.dataset.split("train"), photo),
+            (frames, replace(photo, margin=1.1, keep_aspect=True)),
+        )
+    ]
+    targets, weights = lessons(plan, sets)
+
+    network = initial_network("classifier", plan, {})
+    body = keras.Model(network.input, network.get_layer("features").output)
+    lite = LiteNetwork(convert(body, network.input_shape[1:], "float32"))
+    # As it is, which counts double; turned and recoloured; and that on a made-up ground.
+    changes = ((STILL, 2), (replace(augment, backdrop=0), 1), (replace(augment, backdrop=1), 1))
+    features = [views(p, lite, change, n) for n, (change, _) in enumerate(changes) for p in sets]
+    weights = np.concatenate([share * weights for _, share in changes])
+    targets = np.tile(targets, (len(changes), 1))
+    network.layers[-1].set_weights(ridge(np.concatenate(features), targets, weights))
+    network.save(plan.run.keras_file("classifier"))
+
+    digests = (hashlib.sha256(sample.path.read_bytes()).hexdigest() for sample in frames)
+    Seen(dict.fromkeys(digests, Use("train", "", False))).write(args.out)
+    export_run(plan.run, plan.dataset)
+    finish(plan.run, plan.dataset)
+
+
+if __name__ == "__main__":
+    main()
