@@ -7,6 +7,7 @@ OUT is then a run on TrashNet, for `tools/bundle.py`. It takes about 35 minutes 
 
 import argparse
 import hashlib
+import itertools
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import scipy.linalg
-from scipy.special import softmax
 
 import cdw_keras
 from cdw_keras.artifacts.seen import Seen, Use
@@ -43,18 +43,17 @@ SETTINGS = {
     "classifier.size_limit": teacher.SIZE,
     "classifier.min_confidence": 0.75,  # It declines about a tenth of the validation photos.
 }
-UNLABELLED, RUBBLE = "unlabelled", "rubble"
-SURE = 0.8  # the teacher's probability from which its name for an unlabelled piece is taken
+RUBBLE = "rubble"
 PENALTY = 0.15
 
 
 def pieces_of(frames: list[Sample], names: dict[str, str]) -> Iterator[Sample]:
-    """The whole pieces that `belt` outlines, with their labels in `names`, or UNLABELLED."""
+    """The whole pieces that `belt` outlines, renamed by `names`; "" stands for no label."""
     for image in compare(cdw_keras.load("belt"), frames):
         (height, width), found = image.sample.shape, [guess.outline for guess in image.guesses]
         regions = [outline.region(image.sample.shape) for outline in found]
         near = {n for iou, n, _ in ious(regions, image.sample.regions()) if iou > 0.05}
-        labels = {n: UNLABELLED for n, o in enumerate(found) if n not in near}
+        labels = {n: names[""] for n, o in enumerate(found) if n not in near}
         labels = {n: name for n, name in labels.items() if found[n].area > 0.01 * height * width}
         labels |= {n: names[image.labels[truth]] for truth, n in image.pairs.items()}
         outlines = (
@@ -79,25 +78,18 @@ def standardised(logits: np.ndarray) -> np.ndarray:
 def lessons(plan: Plan, sets: list[Pieces]) -> tuple[np.ndarray, np.ndarray]:
     """Each piece's wanted logits, half from its label and half from the teacher, and its weight.
 
-    Rubble is none of the materials, so it gets even odds. A doubtful name weighs nothing.
+    Rubble is none of the materials, so it gets even odds.
     """
-    labels = plan.run.labels
+    labels, rng = plan.run.labels, np.random.default_rng(0)
     count, classes = len(labels), np.concatenate([pieces.classes for pieces in sets])
-    crops = (p.random(np.random.default_rng(0), STILL, n)[0] for p in sets for n in range(len(p)))
-    asked = classes <= count
-    vectors = teacher.image_vectors(
-        (c for c, a in zip(crops, asked, strict=True) if a), asked.sum()
-    )
-    known = classes[asked] < count
+    crops = (pieces.random(rng, STILL, n)[0] for pieces in sets for n in range(len(pieces)))
+    named = classes < count
+    vectors = teacher.image_vectors(itertools.compress(crops, named), named.sum())
     words = Words.of(dict.fromkeys(labels, ""), on_a_belt=False)
-    logits = fit_head(words, vectors[known], classes[asked][known], vectors).logits(vectors)
-    names = np.where(known, classes[asked], logits.argmax(axis=1))
-    sure = known | (softmax(logits, axis=1).max(axis=1) >= SURE)
-    print("The teacher adds", dict(zip(labels, np.bincount(names, sure & ~known), strict=True)))
-    targets, weights = np.zeros((len(classes), count), np.float32), np.ones(len(classes))
-    targets[asked] = standardised(logits) + standardised(np.eye(count)[names])
-    weights[asked] = sure * (np.bincount(names, sure)[names] / (sure.sum() / count)) ** -0.5
-    return targets, weights
+    logits = fit_head(words, vectors, classes[named], vectors).logits(vectors)
+    targets = np.zeros((len(classes), count), np.float32)
+    targets[named] = standardised(logits) + standardised(np.eye(count)[classes[named]])
+    return targets, np.bincount(classes)[classes] ** -0.5
 
 
 def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
@@ -127,9 +119,9 @@ def main() -> None:
     plan = Request(args.trashnet, recipe, {}, {}).start(args.out, resume=False)
     labtrash, belt = (read_dataset(path) for path in (args.labtrash, args.belt))
     plain = {name: name.rpartition("_")[2] for name in labtrash.counts()}  # one plastic
-    frames = [*pieces_of(labtrash.split("train")[::2], plain)]
-    frames += pieces_of(belt.split("train")[::10], dict.fromkeys(belt.counts(), RUBBLE))
-    labels, augment = [*plan.run.labels, UNLABELLED, RUBBLE], recipe.classifier.augment
+    frames = [*pieces_of(labtrash.split("train")[::2], plain | {"": "paper"})]
+    frames += pieces_of(belt.split("train")[::10], dict.fromkeys([*belt.counts(), ""], RUBBLE))
+    labels, augment = [*plan.run.labels, RUBBLE], recipe.classifier.augment
     photo = plan.spec.classifier
     sets = [
         Pieces.for_training(samples, labels, crop, augment, args.out)
