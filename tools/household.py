@@ -2,7 +2,7 @@
 
     python tools/household.py TRASHNET LABTRASH BELT --out runs/household
 
-OUT is then a run on TrashNet, for `tools/bundle.py`. It takes about 35 minutes on one AVX2 core.
+OUT is then a run on TrashNet, for `tools/bundle.py`. It takes about 20 minutes on one core.
 """
 
 import argparse
@@ -34,7 +34,6 @@ from cdw_keras.training import load_recipe
 from cdw_keras.training.networks import initial_network
 from cdw_keras.training.plan import Plan
 from cdw_keras.training.starting import Request
-from cdw_keras.training.summary import finish
 
 SETTINGS = {
     "licence": "CC BY 4.0",
@@ -146,7 +145,6 @@ def main() -> None:
     digests = (hashlib.sha256(sample.path.read_bytes()).hexdigest() for sample in frames)
     Seen(dict.fromkeys(digests, Use("train", "", False))).write(args.out)
     export_run(plan.run, plan.dataset)
-    finish(plan.run, plan.dataset)
 
 
 if __name__ == "__main__":
