@@ -15,7 +15,8 @@ def shortfalls(reference: dict[str, Any], candidate: dict[str, Any]) -> list[str
 
     A loss counts only if it is more than one piece overall, or two of a class, and more than the
     score's own standard error. Otherwise the borderline pieces, which any rounding tips either
-    way, would decide.
+    way, would decide. Accuracy is among the pieces found, so the hard ones that only the candidate
+    finds are not held against it.
     """
 
     def allowed(score: dict[str, Any], least: float, forgiven: float, pieces: int) -> float:
@@ -23,8 +24,15 @@ def shortfalls(reference: dict[str, Any], candidate: dict[str, Any]) -> list[str
         return max(least, forgiven / pieces, math.sqrt(value * (1 - value) / pieces))
 
     pieces = reference["pieces"]
+    found, also_found = (s.get("recall", {}).get("value") or 0 for s in (reference, candidate))
+    extra = {"accuracy": 1 - found / also_found} if also_found > found else {}
     checks = [
-        (TITLES[key], score, candidate[key], allowed(score, OVERALL_LOSS, 1.5, pieces))
+        (
+            TITLES[key],
+            score,
+            candidate[key],
+            allowed(score, OVERALL_LOSS, 1.5, pieces) + extra.get(key, 0),
+        )
         for key in METRICS
         if (score := reference.get(key))
     ]

@@ -205,3 +205,14 @@ def test_gate_refuses_a_real_loss_but_not_one_borderline_piece():
         "recall of rare falls from 0.900 to 0.850"
     ]
     assert shortfalls(scores(0.95, 1, 20), scores(0.9, 0.5, 20)) == []
+
+
+def test_gate_does_not_punish_finding_more_pieces():
+    def scores(found, right):
+        values = {"recall": {"value": found / 1000}, "accuracy": {"value": right / found}}
+        return {"pieces": 1000, "classes": {}} | values
+
+    assert shortfalls(scores(800, 760), scores(830, 760)) == []
+    assert shortfalls(scores(800, 760), scores(830, 740)) == [
+        "material accuracy falls from 0.950 to 0.892"
+    ]
