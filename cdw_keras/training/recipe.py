@@ -118,6 +118,9 @@ class ClassifierRecipe(StageRecipe):
     `mobilenet-pooled` if the median one is 128 px long or more. For whole photos it
     is `convnext-pooled`, frozen; or `mobilenet-pooled` with a teacher; or `mobilenet` from
     scratch, from a file of its weights or with nothing frozen."""
+    strongest: bool = False
+    """Let each `auto` choose accuracy at any size: `siglip` for whole photos, and for fragments
+    `convnext-pooled` on four views of up to 288 px."""
     weights: WeightsName = "auto"
     """`imagenet`, `none` or a file. `auto` is `imagenet` if the network has such weights."""
     size: Side | Auto = "auto"

@@ -27,6 +27,7 @@ from cdw_keras.training.teaching import TEACHER_SHARE
 _OBJECT = 128  # px of the photo, from which a piece shows its make and not just a texture
 _POOLED = "features"  # the layer that ends each network's pretrained part
 _STRONG = "convnext-pooled"  # the default for whole photos
+_STRONGEST = "siglip"
 _ECHOES = 8  # times that a student sees each labelled view: once in each turn and mirroring
 _KEPT_VIEWS = 2000  # of all pieces together
 
@@ -99,6 +100,11 @@ def _suits(weights: str, network: str) -> bool:
 def _choose_network(settings: Settings, recipe: Recipe, dataset: Dataset) -> None:
     """Whole photos get a strong, frozen network, unless a setting implies one that trains whole."""
     stage, choose, outlined = recipe.classifier, settings.choose, dataset.outlined
+    if stage.strongest:
+        # SigLIP names new kinds of item best, but is not measured on fragments.
+        roomy = outlined or not _suits(stage.weights, _STRONGEST)
+        if choose("classifier.network", _STRONG if roomy else _STRONGEST) != _STRONGEST:
+            settings.offer("classifier", size_limit=288, views=4)
     free = settings["classifier.network"] == "auto" and stage.frozen in ("auto", _POOLED)
     if free and not (outlined or stage.teacher) and _suits(stage.weights, _STRONG):
         settings.offer("classifier", network=_STRONG, frozen=_POOLED)
@@ -156,7 +162,8 @@ def _size_classifier(settings: Settings, recipe: Recipe, dataset: Dataset) -> No
         choose("classifier.steps", max(2 * one_pass, 50) if quick else max(one_pass, 15))
         wanted, limit = extent, 224 if strong else 192
     settings.offer("classifier", hide="neighbours", keep_aspect=True)
-    limit = limit if stage.size_limit == "auto" else stage.size_limit
+    stated = settings["classifier.size_limit"]
+    limit = limit if stated == "auto" else stated
     choose("classifier.size", min(limit, multiple(wanted, 32, 64, limit)))
     if settings["classifier.frozen"]:
         choose("classifier.views", int(np.clip(_KEPT_VIEWS // len(extents), 1, 16)))

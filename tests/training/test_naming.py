@@ -124,6 +124,8 @@ def test_whole_photos_get_the_strong_default_unless_a_setting_implies_another(ph
     save_file({"stem.0.weight": np.zeros(1)}, tmp_path / "strong")
     assert chosen(weights=tmp_path / "strong") == chosen()
     assert chosen(network="convnext") == ("convnext", "")
+    assert chosen(strongest=True, frozen="features") == ("siglip", "features")
+    assert chosen(strongest=True, network="resnet18") == ("resnet18", "")
     with pytest.raises(UserError, match="classifier.frozen="):
         chosen(frozen="features", teacher="household")
 

@@ -79,6 +79,16 @@ def test_a_stated_setting_beats_whatever_is_inherited_or_sized(start, outlined, 
     assert resolve(resolved, dataset) == resolved
 
 
+@pytest.mark.parametrize(
+    ("outlined", "expected"), [(False, ("siglip", 224, 16)), (True, ("convnext-pooled", 288, 4))]
+)
+def test_accurate_takes_the_strongest_network_for_the_data(outlined, expected):
+    outline = Outline.of_box("a", (0, 0, 400, 400))
+    dataset = Dataset(Path(), "", outlined, (Sample(Path(), "a", (640, 640), (outline,), "train"),))
+    stage = resolve(load_recipe("accurate"), dataset).classifier
+    assert (stage.network, stage.size, stage.views) == expected
+
+
 def resolved_segmenter(**settings):
     outline = Outline.of("a", Region((0, 0, 50, 50), np.ones((50, 50), bool), (640, 640)))
     dataset = Dataset(Path(), "", True, (Sample(Path(), "a", (640, 640), (outline,), "train"),))
