@@ -14,6 +14,7 @@ from cdw_keras.data.readers import read_dataset
 from cdw_keras.evaluation.job import evaluate
 from cdw_keras.runtime.images import read_image
 from cdw_keras.runtime.parting import segment
+from cdw_keras.training.starting import Request
 
 pytestmark = pytest.mark.real_data
 
@@ -62,6 +63,17 @@ def test_belts_doubled_outlines_are_found_and_its_scenes_stay_apart(real):
     kinds = Counter(finding.kind for finding in dataset.findings)
     assert (kinds["doubled outline"], kinds["doubled outline with two labels"]) == (28, 8)
     assert len({sample.group for sample in dataset.samples}) > 200
+
+
+@pytest.mark.network
+def test_photos_that_the_general_segmenter_learned_still_start_a_run(real, tmp_path, caplog):
+    plan = Request(real / "belt/train", None, {}, {}).start(tmp_path, resume=False)
+    assert len(plan.dataset.split("val")) > 15 and "flatters the scores" in caplog.text
+    (tmp_path / "tuned").mkdir()
+    with pytest.raises(cdw_keras.UserError, match="163 keep the split that they had"):
+        Request(real / "belt/train", None, {"start_from": "belt"}, {}).start(
+            tmp_path / "tuned", False
+        )
 
 
 def test_the_bundled_model_holds_its_validation_scores(real):

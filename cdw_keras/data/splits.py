@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,16 +109,22 @@ def _deal(groups: list[list[Sample]], shares: dict[str, float], seed: int) -> li
     return [list(shares)[choice] for choice in choices]
 
 
-def require_all_splits(dataset: Dataset) -> None:
-    """Refuse data from which no model can be trained and scored."""
-    for name in SPLITS:
-        if not dataset.taught(name) & dataset.taught("train"):
-            groups = len({sample.group for sample in dataset.samples})
-            raise UserError(
-                f"{dataset.root} leaves the {name} split no image of a material that is trained "
-                f"on: it has {len(dataset.samples)} images in {groups} groups of look-alikes. Add "
-                "photos, so that each split has each material."
-            )
+def lacking_split(dataset: Dataset) -> str | None:
+    """The first split with no image of a material that is trained on."""
+    return next((n for n in SPLITS if not dataset.taught(n) & dataset.taught("train")), None)
+
+
+def require_all_splits(dataset: Dataset, earlier: Container[str] = ()) -> None:
+    """Refuse data from which no model can be trained and scored. See `assign_splits`."""
+    if name := lacking_split(dataset):
+        groups = len({sample.group for sample in dataset.samples})
+        seen = sum(sample.sha256 in earlier for sample in dataset.samples)
+        raise UserError(
+            f"{dataset.root} leaves the {name} split no image of a material that is trained "
+            f"on: it has {len(dataset.samples)} images in {groups} groups of look-alikes"
+            + f", and {seen} keep the split that they had for the earlier model" * bool(seen)
+            + ". Add photos, so that each split has each material."
+        )
     if not dataset.outlined and len(dataset.counts("train")) < 2:
         raise UserError(
             f"{dataset.root} has one class, {next(iter(dataset.counts('train')))}, and no "

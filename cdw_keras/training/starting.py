@@ -17,11 +17,12 @@ from cdw_keras.artifacts.manifest import GENERAL, find_export
 from cdw_keras.artifacts.recipes import RECIPE_FILE, parse_recipe
 from cdw_keras.artifacts.run import Run
 from cdw_keras.artifacts.seen import Seen
-from cdw_keras.checking import check_dataset
+from cdw_keras.checking import Checked, check_dataset
 from cdw_keras.checking.saved import present_data, saved_dataset
+from cdw_keras.data.dataset import Dataset
 from cdw_keras.data.readers import Data, read_dataset, sources_of
 from cdw_keras.data.remote import locate
-from cdw_keras.data.splits import apply_saved, require_all_splits
+from cdw_keras.data.splits import apply_saved, lacking_split, require_all_splits
 from cdw_keras.data.synthetic import write_scenes
 from cdw_keras.deploy.describing import describe
 from cdw_keras.deploy.job import with_outlines
@@ -86,14 +87,8 @@ class Request:
 
             require_known_network(recipe)
             choose_allocator(recipe)
-            if dataset.outlined and starts_from_general(recipe, self.own):
-                exports.append(GENERAL)
-            seen = Seen.inherited(exports)
-            earlier = {digest: use.split for digest, use in seen.items()}
-            checked = check_dataset(
-                dataset, seed=recipe.seed, earlier=earlier, **asdict(recipe.split)
-            )
-            require_all_splits(checked.dataset)
+            general = dataset.outlined and starts_from_general(recipe, self.own)
+            checked, seen = _checked(dataset, recipe, exports, general)
             dataset = with_outlines(checked.dataset, scratch)
             recipe = resolve(recipe, dataset, self.own)
             places = (
@@ -141,6 +136,27 @@ class Request:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         dataset = with_outlines(dataset)
         return Plan(run, stored, dataset, describe(run, dataset))
+
+
+def _checked(
+    dataset: Dataset, recipe: Recipe, exports: list[Path], general: bool
+) -> tuple[Checked, Seen]:
+    """Split the data so that what the earlier models have seen tests nothing.
+
+    The user did not ask for the general segmenter, so what it has seen must not stop the run.
+    """
+    seen = Seen.inherited(exports + [GENERAL] * general)
+    earlier = {digest: use.split for digest, use in seen.items()}
+    checked = check_dataset(dataset, seed=recipe.seed, earlier=earlier, **asdict(recipe.split))
+    if general and lacking_split(checked.dataset):
+        known = Seen.of(GENERAL)
+        if any(sample.sha256 in known for sample in checked.dataset.samples):
+            log.warning(
+                "The general segmenter has learned these images, which flatters the scores."
+            )
+            return _checked(dataset, recipe, exports, general=False)
+    require_all_splits(checked.dataset, earlier)
+    return checked, seen
 
 
 def _require_same(run: Run, stored: Recipe, other: Recipe, remedy: str) -> None:
