@@ -1,4 +1,4 @@
-"""Distil `household` from SigLIP 2: a frozen EfficientNet, and a head fitted to the teacher.
+"""Distil `household` from SigLIP 2: an EfficientNet learns its vectors and its answers.
 
     python tools/household.py TRASHNET LABTRASH BELT --out runs/household
 
@@ -7,11 +7,11 @@ OUT is then a run on TrashNet, for `tools/bundle.py`. It takes about 20 minutes 
 
 import argparse
 import hashlib
-import itertools
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,8 +20,10 @@ import scipy.linalg
 import cdw_keras
 from cdw_keras.artifacts.seen import Seen, Use
 from cdw_keras.data.augment import STILL, Augment
+from cdw_keras.data.batches import Example
 from cdw_keras.data.dataset import Sample
 from cdw_keras.data.pieces import Pieces
+from cdw_keras.data.pipelines import training_batches
 from cdw_keras.data.readers import read_dataset
 from cdw_keras.deploy.formats.tflite import convert
 from cdw_keras.deploy.job import export_run
@@ -32,13 +34,19 @@ from cdw_keras.runtime.backends.lite import LiteNetwork
 from cdw_keras.runtime.region import ious
 from cdw_keras.training import load_recipe
 from cdw_keras.training.networks import initial_network
+from cdw_keras.training.optimizers import build_optimizer
 from cdw_keras.training.plan import Plan
+from cdw_keras.training.speedups import with_fused_norms
 from cdw_keras.training.starting import Request
 
 SETTINGS = {
     "licence": "CC BY 4.0",
     "classifier.network": "efficientnet-pooled",
-    "classifier.frozen": "features",
+    "classifier.epochs": 10,
+    "classifier.steps": 150,
+    "classifier.batch_size": 16,
+    "classifier.learning_rate": 0.0002,
+    "classifier.augment.backdrop": 0.55,
     "classifier.size_limit": teacher.SIZE,
     "classifier.min_confidence": 0.75,  # It declines about a tenth of the validation photos.
 }
@@ -75,20 +83,21 @@ def standardised(logits: np.ndarray) -> np.ndarray:
 
 
 def lessons(plan: Plan, sets: list[Pieces]) -> tuple[np.ndarray, np.ndarray]:
-    """Each piece's wanted logits, half from its label and half from the teacher, and its weight.
+    """Each piece's wanted logits followed by the teacher's vector, and its class.
 
-    Rubble is none of the materials, so it gets even odds.
+    The logits are half the label's and half the teacher's. Rubble is none of the materials, so it
+    gets even odds.
     """
     labels, rng = plan.run.labels, np.random.default_rng(0)
     count, classes = len(labels), np.concatenate([pieces.classes for pieces in sets])
     crops = (pieces.random(rng, STILL, n)[0] for pieces in sets for n in range(len(pieces)))
-    named = classes < count
-    vectors = teacher.image_vectors(itertools.compress(crops, named), named.sum())
+    vectors, named = teacher.image_vectors(crops, len(classes)), classes < count
     words = Words.of(dict.fromkeys(labels, ""), on_a_belt=False)
-    logits = fit_head(words, vectors, classes[named], vectors).logits(vectors)
-    targets = np.zeros((len(classes), count), np.float32)
-    targets[named] = standardised(logits) + standardised(np.eye(count)[classes[named]])
-    return targets, np.bincount(classes)[classes] ** -0.5
+    answers = fit_head(words, vectors[named], classes[named], vectors).logits(vectors[named])
+    logits = np.zeros((len(classes), count), np.float32)
+    logits[named] = standardised(answers) + standardised(np.eye(count)[classes[named]])
+    vectors -= vectors.mean(axis=0)
+    return np.hstack([logits, vectors * (logits.std() / vectors.std())]), classes
 
 
 def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
@@ -102,6 +111,30 @@ def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> lis
     kernel = scipy.linalg.solve(gram, inputs.T @ ((targets - middle) * roots), assume_a="pos")
     kernel /= spread[:, None]
     return [kernel, middle - mean @ kernel]
+
+
+def tune(student: keras.Model, sets: list[Pieces], targets: np.ndarray, plan: Plan) -> None:
+    """Teach the later stages to give a piece's target whatever its pose, light and ground."""
+    stage, count = plan.recipe.classifier, len(plan.run.labels)
+    for layer in student.layers[:-1]:
+        late = layer.name.startswith(("stage3", "stage4", "stage5"))
+        layer.trainable = late and not isinstance(layer, keras.layers.BatchNormalization)
+
+    def draw(rng: np.random.Generator, augment: Augment, _: int | None) -> Example:
+        filmed = int(rng.integers(len(targets)) >= len(sets[0]))
+        index = sets[filmed].pick(rng)
+        return sets[filmed].random(rng, augment, index)[0], targets[filmed * len(sets[0]) + index]
+
+    def loss(wanted: Any, given: Any) -> Any:
+        squares = keras.ops.square(wanted - given)
+        return keras.ops.mean(squares[:, :count]) + keras.ops.mean(squares[:, count:])
+
+    twin = with_fused_norms(student)
+    twin.compile(build_optimizer(stage), loss, jit_compile=False)
+    batches = training_batches(
+        draw, len(targets), stage.augment, "balanced", stage.batch_size, 0, 0
+    )
+    twin.fit(batches, epochs=stage.epochs, steps_per_epoch=stage.steps, shuffle=False, verbose=2)
 
 
 def main() -> None:
@@ -129,7 +162,7 @@ def main() -> None:
             (frames, replace(photo, margin=1.1, keep_aspect=True)),
         )
     ]
-    targets, weights = lessons(plan, sets)
+    targets, classes = lessons(plan, sets)
 
     network = initial_network("classifier", plan, {})
     body = keras.Model(network.input, network.get_layer("features").output)
@@ -137,9 +170,15 @@ def main() -> None:
     # As it is, which counts double; turned and recoloured; and that on a made-up ground.
     changes = ((STILL, 2), (replace(augment, backdrop=0), 1), (replace(augment, backdrop=1), 1))
     features = [views(p, lite, change, n) for n, (change, _) in enumerate(changes) for p in sets]
-    weights = np.concatenate([share * weights for _, share in changes])
-    targets = np.tile(targets, (len(changes), 1))
-    network.layers[-1].set_weights(ridge(np.concatenate(features), targets, weights))
+    weights = np.concatenate(
+        [share * np.bincount(classes)[classes] ** -0.5 for _, share in changes]
+    )
+    # A head that starts right leaves the pretrained layers undisturbed.
+    head = keras.layers.Dense(targets.shape[1])
+    student = keras.Model(body.input, head(body.output))
+    head.set_weights(ridge(np.concatenate(features), np.tile(targets, (len(changes), 1)), weights))
+    tune(student, sets, targets, plan)
+    network.layers[-1].set_weights([w[..., : len(plan.run.labels)] for w in head.get_weights()])
     network.save(plan.run.keras_file("classifier"))
 
     digests = (hashlib.sha256(sample.path.read_bytes()).hexdigest() for sample in frames)
