@@ -90,6 +90,8 @@ if __name__ == "__main__":
     names = ",".join(sorted(folder.name for folder in (out / "examples").iterdir()))
     options = f"--materials {names} --examples {out}/examples"
     print(f"python -m cdw_keras.train --data {out}/footage {options} --out {out}/run")
-    print(f"python -m cdw_keras.evaluate --model {out}/run --data {args.data} --split test")
+    # Some of the photos are in the run's own test split, which `--split test` would take in.
+    test = f"{args.data} --split test" if args.film else f"{args.data}/test --split all"
+    print(f"python -m cdw_keras.evaluate --model {out}/run --data {test}")
     for labels in out.glob("*-labels-*"):
         score(samples, labels, args.film)

@@ -2,7 +2,7 @@
 
     python tools/household.py TRASHNET LABTRASH BELT --out runs/household
 
-OUT is then a run on TrashNet, for `tools/bundle.py`. It takes about 20 minutes on one core.
+OUT is then a run on TrashNet, for `tools/bundle.py`. It takes about 35 minutes on one core.
 """
 
 import argparse
@@ -101,7 +101,7 @@ def lessons(plan: Plan, sets: list[Pieces]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """A kernel and a bias. It is better on new kinds of item than logistic regression is."""
+    """A kernel and a bias."""
     mean, middle = (np.average(rows, 0, weights) for rows in (features, targets))
     spread = features.std(axis=0)
     spread += np.median(spread) / 2

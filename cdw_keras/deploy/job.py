@@ -232,25 +232,27 @@ def _check(
     reference: Model, written: list[str], folder: Path, dataset: Dataset, large: bool
 ) -> dict[str, Any]:
     """Each format against Keras. Of a large model only the first needs all of validation."""
-    models = [reference, *(cdw_keras.load(folder, weights=name) for name in written[::-1])]
-    whole = dataset.split("val")
-    samples = thinned(whole, _GLANCE) if large else whole
-    checks = _against_first(models, samples, dataset.outlined)
-    before, after = (
-        checks[name]["scores"]["accuracy"] or 0 for name in ("keras", models[-1].weights)
-    )
-    if len(samples) < len(whole) and before - after < _HOPELESS:
-        checks |= _against_first([reference, models[-1]], whole, dataset.outlined)
-    return checks
+    whole, first = dataset.split("val"), written[0]
 
+    def against_keras(formats: list[str], samples: list[Sample]) -> dict[str, Any]:
+        def scored(model: Model) -> dict[str, Any]:
+            return summarise(compare(model, samples), model.labels, dataset.outlined, 0)
 
-def _against_first(models: list[Model], samples: list[Sample], outlined: bool) -> dict[str, Any]:
-    scores = {m.weights: summarise(compare(m, samples), m.labels, outlined, 0) for m in models}
-    return {
-        name: {
-            "images": len(samples),
-            "scores": {key: values[key]["value"] for key in gate.METRICS if key in values},
-            "shortfalls": gate.shortfalls(scores[models[0].weights], values),
+        # Each is closed before the next opens: together they would fill a laptop's memory.
+        scores = {"keras": scored(reference)}
+        scores |= {name: scored(cdw_keras.load(folder, weights=name)) for name in formats}
+        return {
+            name: {
+                "images": len(samples),
+                "scores": {key: values[key]["value"] for key in gate.METRICS if key in values},
+                "shortfalls": gate.shortfalls(scores["keras"], values),
+            }
+            for name, values in scores.items()
         }
-        for name, values in scores.items()
-    }
+
+    samples = thinned(whole, _GLANCE) if large else whole
+    checks = against_keras(written[::-1], samples)
+    before, after = (checks[name]["scores"]["accuracy"] or 0 for name in ("keras", first))
+    if len(samples) < len(whole) and before - after < _HOPELESS:
+        checks |= against_keras([first], whole)
+    return checks

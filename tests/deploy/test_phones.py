@@ -43,7 +43,7 @@ def test_mediapipe_gives_the_packages_probabilities(classified, tmp_path):
     for step in (["venv", "-p", sys.executable, other.parents[1]], [*install, other]):
         done = python("-m", "uv", *step)
         assert done.returncode == 0, done.stderr
-    files = [BUNDLED / "household/classifier-int8.tflite", *classified.glob("export/*.tflite")]
+    files = [BUNDLED / "household/classifier-float16.tflite", *classified.glob("export/*.tflite")]
     for file in files:
         model = cdw_keras.load(file.parent, weights=file.stem.partition("-")[2])
         photo, stage = texture(3), model.spec.classifier

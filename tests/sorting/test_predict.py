@@ -123,9 +123,9 @@ def test_the_bundled_model_is_small_and_runs_in_int8():
 
 
 def test_household_is_small_and_names_a_whole_photo(tmp_path):
-    assert sum(path.stat().st_size for path in (BUNDLED / "household").iterdir()) < 5e6
+    assert sum(path.stat().st_size for path in (BUNDLED / "household").iterdir()) < 6e6
     model = cdw_keras.load("household")
-    assert model.weights == "int8"
+    assert model.weights == "float16"
     assert model.labels == ["cardboard", "glass", "metal", "paper", "plastic", "trash"]
     photo = save(tmp_path / "a.png", texture(0, (91, 201)))
     done = command("predict", "--model", "household", photo, "--out", tmp_path / "out")
