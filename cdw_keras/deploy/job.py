@@ -18,7 +18,7 @@ import cdw_keras
 from cdw_keras._core.errors import UserError
 from cdw_keras._core.files import write_json
 from cdw_keras._core.locks import locked
-from cdw_keras.artifacts.formats import FORMATS, device_formats, file_name
+from cdw_keras.artifacts.formats import FORMATS, device_formats, file_name, is_exported
 from cdw_keras.artifacts.loading import CHECKS_FILE
 from cdw_keras.artifacts.manifest import EXPORT_FOLDER, SPEC_FILE, read_spec, write_spec
 from cdw_keras.artifacts.run import Run
@@ -45,6 +45,7 @@ from cdw_keras.runtime.spec import Spec
 _CALIBRATION_IMAGES = {"segmenter": 48, "classifier": 64}
 _GLANCE = 40  # images that calibrate and check a large network, at a tenth of a second each
 _HOPELESS = 0.15  # a loss that needs no further images to confirm it
+_HUGE = 80_000_000  # parameters, from which converting to int8 or float32 takes over 4 GB
 log = logging.getLogger(__name__)
 
 
@@ -96,7 +97,8 @@ def export_run(
     networks = networks or {s: load_network(run.keras_file(s)) for s in spec.input_shapes}
     large = {stage for stage, network in networks.items() if is_large(network)}
     target = run.folder / EXPORT_FOLDER
-    written = _written(formats, target)
+    huge = networks["classifier"].count_params() > _HUGE and not spec.segmenter
+    written = _written(formats, target, huge)
     log.info("Exporting %s, and checking each on the validation split", ", ".join(written))
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=run.folder) as staging:
         folder = Path(staging)
@@ -114,7 +116,7 @@ def export_run(
         usual = (name for name in device_formats(spec) if not FORMATS[name].extra)
         passed = [name for name in usual if not checks[name]["shortfalls"]]
         if not passed:
-            reasons = "; ".join(checks["float32"]["shortfalls"])
+            reasons = "; ".join(checks["float16"]["shortfalls"])
             raise UserError(f"No TFLite export of {run.folder} matches Keras ({reasons}).")
         spec = replace(spec, default_weights=passed[0])
         if len(spec.labels) > 1:
@@ -162,13 +164,14 @@ def _write_weights(
     return replace(spec, sha256=checksums, provenance=spec.provenance | size)
 
 
-def _written(asked: Collection[str], target: Path) -> list[str]:
+def _written(asked: Collection[str], target: Path, huge: bool) -> list[str]:
     """An optional format that an earlier export wrote is written again, or it would drop out."""
     kept = []
     with contextlib.suppress(UserError):  # There may be none, or a damaged one.
         kept = device_formats(read_spec(target))
-    wanted = (name for name in FORMATS if not FORMATS[name].extra or name in (*asked, *kept))
-    return [name for name in wanted if name != "keras"]
+    optional = {name for name in FORMATS if FORMATS[name].extra}
+    optional |= {"int8", "float32"} if huge else set()
+    return [name for name in FORMATS if name not in {"keras", *optional.difference(asked, kept)}]
 
 
 def _for_phones(spec: Spec, folder: Path) -> Spec:
@@ -196,7 +199,7 @@ def _without_leaks(dataset: Dataset, run: Run) -> Dataset:
 def _calibrated(spec: Spec, folder: Path, run: Run, dataset: Dataset, large: bool) -> Spec:
     """Write the calibration, and return a spec that lists it."""
     formats = dict.fromkeys((spec.default_weights, "float32"))
-    models = [cdw_keras.load(folder, weights=name) for name in formats]
+    models = [cdw_keras.load(folder, weights=name) for name in formats if is_exported(spec, name)]
     networks = [model.networks["classifier"] for model in models]
     augment = Augment(**run.recipe["classifier"]["augment"])
     calibration = calibrate(networks, spec, dataset, augment, run.folder, large)

@@ -164,6 +164,15 @@ def test_a_ruined_int8_export_is_not_the_default(tiny_run, tmp_path, monkeypatch
     assert "not the default: material accuracy falls" in (run.folder / "report.html").read_text()
 
 
+def test_a_huge_network_gets_int8_and_float32_only_on_request(tiny_run, tmp_path, monkeypatch):
+    run = shutil.copytree(tiny_run, tmp_path / "run", ignore=shutil.ignore_patterns("export"))
+    monkeypatch.setattr("cdw_keras.deploy.job._HUGE", 0)
+    files = export(run).glob("*.tflite")
+    assert [file.name for file in files] == ["classifier-float16.tflite"]
+    assert cdw_keras.load(run).calibration
+    assert (export(run, formats=["int8"]) / "classifier-int8.tflite").exists()
+
+
 def test_export_rebuilds_a_damaged_export(tiny_run, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "run")
     for name in ("classifier-int8.tflite", "model.json"):
