@@ -39,7 +39,8 @@ def build_efficientnet(
         (None, 3)
     """
     pixels = keras.Input(input_shape, name="pixels")
-    names, gates, means = {"stem": ("conv_stem", "bn1")}, {}, {}
+    names, means = {"stem": ("conv_stem", "bn1")}, {}
+    gates: dict[str, str] = {}
     x = _conv(normalise(pixels), 32, 3, "stem", 2)
     for stage, (width, kernel, stride, count) in enumerate(_STAGES):
         for index in range(count):
@@ -65,8 +66,8 @@ def build_efficientnet(
         load_weights(model, tensors, {k: v for k, v in names.items() if f"{k}_conv" in used})
         for name in used & gates.keys():
             with naming_misfits(model, name):
-                kernel, bias = (tensors[f"{gates[name]}.{part}"] for part in ("weight", "bias"))
-                model.get_layer(name).set_weights([kernel.transpose(2, 3, 1, 0), bias])
+                weight, bias = (tensors[f"{gates[name]}.{part}"] for part in ("weight", "bias"))
+                model.get_layer(name).set_weights([weight.transpose(2, 3, 1, 0), bias])
     return model
 
 
