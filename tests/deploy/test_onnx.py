@@ -20,9 +20,9 @@ def test_onnx_passes_the_gate_and_predicts_without_tensorflow(classified, tmp_pa
     with pytest.raises(cdw_keras.UserError, match="--format onnx"):
         cdw_keras.load(run, weights="onnx")
     save(run / "export/classifier.onnx", "my own conversion")
-    assert "onnx" not in job._written([], run / "export")
+    assert "onnx" not in job._written([], run / "export", huge=False)
     main(["--model", str(run), "--format", "onnx"])
-    assert "onnx" in job._written([], run / "export")
+    assert "onnx" in job._written([], run / "export", huge=False)
     assert json.loads((run / "export/checks.json").read_text())["onnx"]["shortfalls"] == []
     photo = texture(1, colour=COLOURS["=1+1"])
     (ours,), (theirs,) = (cdw_keras.load(run, 1, w).predict(photo) for w in ("float32", "onnx"))
